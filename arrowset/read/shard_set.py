@@ -1,0 +1,247 @@
+"""Any number of shards, read as one table. A shard is mapped when a read first touches it."""
+
+from __future__ import annotations
+
+import threading
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from arrowset.errors import CorruptDatasetError
+from arrowset.read import pool, readahead
+from arrowset.read.catalog import Catalog, Source
+from arrowset.read.mapped_column import MappedColumn
+from arrowset.read.pool import Arena
+from arrowset.store.files import corrupt
+from arrowset.store.shard_file import Damage, checked_column, open_batch, require_sound
+from arrowset.store.shard_table import Shard
+from arrowset.values import arrays
+from arrowset.values.arrays import Column, Ints
+from arrowset.values.cast import cast_column
+from arrowset.values.lazy import lazy
+
+_HEADER_BYTES = 4096
+_SCATTERED_SHARE = 16
+_SHORTEST_RUN = 8  # Rows. Scattered ones are announced by the gather itself.
+
+
+class TooManyShards(Exception):
+    """A read needs more shards at once than the pool or the cache has room for."""
+
+
+class ShardSet:
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self.sources, self.arena, self._cold_bytes = sources, Arena(), 0
+        self.num_rows = sum(source.table.rows for source in sources)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ShardSet, (self.sources,)
+
+    @lazy
+    def catalog(self) -> Catalog:
+        return Catalog(self.sources)
+
+    @lazy
+    def room(self) -> int | None:
+        """How many bytes of shards one read may need, if they come through the cache."""
+        return min((room for source in self.sources if (room := source.folder.room) is not None), default=None)
+
+    @lazy
+    def total_bytes(self) -> int:
+        return sum(int(table.shard_bytes.sum()) for table in self.catalog.tables) if self.sources else 0
+
+    def batches_of(self, shard: int) -> range:
+        return self.catalog.batches_of(shard)
+
+    def shards(self) -> Iterator[tuple[Source, Shard]]:
+        tables = self.catalog.tables if self.sources else []
+        return ((source, shard) for source, table in zip(self.sources, tables) for shard in table)
+
+    def damaged(self, damage: Damage, batch: int | None = None) -> CorruptDatasetError:
+        source, shard = self.catalog.shard(self.catalog.shard_of(damage.batch if batch is None else batch))
+        return corrupt(source.folder.name(shard.file.path), f"is damaged: {damage.problem}")
+
+    def take(self, indices: Ints, columns: Sequence[int], fields: Sequence[pa.Field]) -> list[Column]:
+        """Gather rows. If they need too many shards, or overflow 32-bit offsets, gather them in two halves."""
+        try:
+            arena, batches, rows = self.located(indices, columns)
+            taken = [arena.columns[column].take(batches, rows, field) for column, field in zip(columns, fields)]
+        except Damage as damage:
+            raise self.damaged(damage) from None
+        except (TooManyShards, pa.ArrowCapacityError):
+            if len(indices) == 1:
+                raise
+        else:
+            if from_disk := readahead.observe():
+                self._note_cold_read(from_disk, columns)
+            return taken
+        halves = np.array_split(np.argsort(indices, kind="stable"), 2)
+        parts = zip(*[self.take(indices[half], columns, fields) for half in halves])
+        return [arrays.scatter(pair, halves, field.type) for pair, field in zip(parts, fields)]
+
+    def _note_cold_read(self, size: int, columns: Sequence[int]) -> None:
+        """Once scattered reads have cost about what reading it all in order would, do that, if it fits in memory."""
+        self._cold_bytes += size
+        if self._cold_bytes > max(self.total_bytes // _SCATTERED_SHARE, 2**24):
+            self._cold_bytes = -2 * self.total_bytes
+            if self.room is None and self.total_bytes < readahead.free_memory() // 2:
+                threading.Thread(
+                    target=self._page_in_all, args=(columns,), name="arrowset-page-in", daemon=True
+                ).start()
+
+    def _page_in_all(self, columns: Sequence[int]) -> None:
+        starts = self.catalog.starts
+        with suppress(OSError, TooManyShards):
+            for first in range(0, min(self.catalog.batches, pool.limit // 2), 4):
+                self._page_in(starts[:-1][first : first + 4], np.diff(starts[first : first + 5]), columns)
+
+    def _page_in(self, starts: Ints, counts: Ints, columns: Sequence[int]) -> None:
+        """Have the kernel read runs of rows, none of which crosses a record batch."""
+        arena, batches, rows = self.located(starts, columns)
+        with suppress(Damage):
+            for column in columns:
+                arena.columns[column].announce(batches, rows, counts)
+
+    def located(self, indices: Ints, columns: Sequence[int]) -> tuple[Arena, Ints, Ints]:
+        """Return an arena in which these rows are mapped, and their places. Hold the arena while reading them."""
+        batches, rows = self.catalog.locate(indices)
+        arena = self.arena
+        for column in columns:
+            mapped = arena.columns.get(column)
+            if mapped is None or (mapped.missing and not mapped.has(batches)):
+                return self.loaded(batches, columns), batches, rows
+        return arena, batches, rows
+
+    def loaded(self, batches: Ints, columns: Sequence[int]) -> Arena:
+        """Return an arena that has address tables for these columns of these record batches."""
+        shard_of = {batch: self.catalog.shard_of(batch) for batch in set(batches.tolist())}
+        mappings, entries = self._mapped(set(shard_of.values()))
+        with pool.lock:
+            arena = pool.admit(self, mappings)
+            for column in columns:
+                if column not in arena.columns:
+                    arena.columns[column] = MappedColumn(self.catalog.batches)
+            for batch, shard in shard_of.items():
+                lacking = [column for column in dict.fromkeys(columns) if not arena.columns[column].node_of[batch]]
+                if lacking:
+                    entry = entries.get(shard) or self.catalog.shard(shard)
+                    try:
+                        for column, array in zip(lacking, self._opened(arena, shard, entry, batch, lacking)):
+                            arena.columns[column].add(batch, array)
+                    except Damage as damage:
+                        raise self.damaged(damage, batch) from None
+        return arena
+
+    def _mapped(self, shards: set[int]) -> tuple[dict[int, pa.Buffer], dict[int, tuple[Source, Shard]]]:
+        """Return a mapping of each shard, and the entries of the new ones. This may download, so it holds no lock."""
+        held = self.arena.mappings
+        if len(shards) > max(1, pool.limit // 4):
+            raise TooManyShards
+        mappings = {shard: held[shard] for shard in shards if shard in held}
+        entries = {shard: self.catalog.shard(shard) for shard in shards - mappings.keys()}
+        if entries and self.room is not None:
+            if len(shards) > 1 and sum(self.catalog.shard(shard)[1].file.bytes for shard in shards) > self.room:
+                raise TooManyShards
+            self._prefetch(entries.values())
+        mappings |= {number: source.folder.map(shard.file) for number, (source, shard) in entries.items()}
+        if entries and self.room is not None:
+            self._release_evicted()
+        if readahead.hinting and entries:
+            heads = [mappings[at].address + part.offset for at, (_, shard) in entries.items() for part in shard.batches]
+            readahead.will_need(np.array(heads), np.array(heads) + _HEADER_BYTES)
+        return mappings, entries
+
+    def _opened(
+        self, arena: Arena, shard: int, entry: tuple[Source, Shard], batch: int, columns: Sequence[int]
+    ) -> list[pa.Array]:
+        """Return checked columns of a record batch. A column that the shard lacks is null."""
+        (source, (_, layout, batches)), data, last = entry, arena.mappings[shard], arena.last_opened
+        if last is None or last[0] != batch:
+            opened = open_batch(data, layout, batches[batch - self.batches_of(shard).start])
+            last = arena.last_opened = (batch, opened, {})
+        _, opened, checked = last
+        for column in columns:
+            if column not in checked:
+                position = layout.position.get(source.ids[column])
+                checked[column] = (
+                    pa.nulls(len(opened)) if position is None else checked_column(data, layout, opened, position)
+                )
+        return [checked[column] for column in columns]
+
+    def slice(self, start: int, stop: int, columns: Sequence[int], fields: Sequence[pa.Field]) -> list[Column]:
+        """Return consecutive rows, which share the memory of their shards unless mappings are scarce."""
+        bounds, parts = self.catalog.bounds, []
+        for batch in range(bisect_right(bounds, start) - 1, bisect_right(bounds, stop - 1)):
+            first = max(start - bounds[batch], 0)
+            count = min(stop, bounds[batch + 1]) - bounds[batch] - first
+            try:
+                pieces = [array.slice(first, count) for array in self._batch(batch, columns)]
+                for piece in pieces:
+                    require_sound(piece)
+            except Damage as damage:
+                raise self.damaged(damage, batch) from None
+            if pool.is_tight or self.room is not None:
+                pieces = list(map(arrays.copied, pieces))
+            parts.append(list(map(cast_column, pieces, fields)))
+        return (
+            parts[0]
+            if len(parts) == 1
+            else [arrays.chain(part, field.type) for part, field in zip(zip(*parts), fields)]
+        )
+
+    def _batch(self, batch: int, columns: Sequence[int]) -> list[pa.Array]:
+        arena = self.arena
+        last = arena.last_opened
+        if last is not None and last[0] == batch and all(column in last[2] for column in columns):
+            return [last[2][column] for column in columns]
+        shard = self.catalog.shard_of(batch)
+        entries: dict[int, tuple[Source, Shard]] = {}
+        if shard not in arena.mappings:
+            mappings, entries = self._mapped({shard})
+            with pool.lock:
+                arena = pool.admit(self, mappings)
+            if self.room is not None and last is not None and last[0] == batch - 1:  # A scan: keep ahead of it.
+                self._fetch_ahead(range(batch, min(batch + 16, self.catalog.batches)))
+        return self._opened(arena, shard, entries.get(shard) or self.catalog.shard(shard), batch, columns)
+
+    def prefetch(self, indices: Ints, columns: Sequence[int]) -> None:
+        """Start to bring in rows that will be read soon: their shards into the cache, or their runs into memory."""
+        if not len(indices):
+            return
+        batches = self.catalog.locate(indices)[0]
+        firsts = np.flatnonzero(np.append(True, (np.diff(indices) != 1) | (np.diff(batches) != 0)))
+        if self.room is not None:
+            self._fetch_ahead(dict.fromkeys(batches[firsts].tolist()))
+        elif len(firsts) * _SHORTEST_RUN < len(indices) and columns:
+            with suppress(TooManyShards):
+                self._page_in(indices[firsts], np.diff(firsts, append=len(indices)), columns)
+
+    def _fetch_ahead(self, batches: Iterable[int]) -> None:
+        """Fetch as many of these record batches' shards as fit the cache, the first ones first."""
+        entries, room = [], self.room or 0
+        for number in dict.fromkeys(map(self.catalog.shard_of, batches)):
+            entry = self.catalog.shard(number)
+            if (room := room - entry[1].file.bytes) < 0:
+                break
+            entries.append(entry)
+        self._prefetch(entries)
+
+    def _prefetch(self, entries: Iterable[tuple[Source, Shard]]) -> None:
+        for folder, same in groupby(entries, lambda entry: entry[0].folder):
+            folder.prefetch([shard.file for _, shard in same])
+
+    def _release_evicted(self) -> None:
+        """Unmap the shards that the cache has deleted, so that their disk space is freed."""
+
+        def is_gone(number: int) -> bool:
+            source, shard = self.catalog.shard(number)
+            return not source.folder.holds(shard.file)
+
+        if any(map(is_gone, list(self.arena.mappings)[:2])):
+            with pool.lock:
+                pool.evict(self, list(filter(is_gone, self.arena.mappings)))

@@ -1,0 +1,1 @@
+"""Views over stored rows. Building one copies no row."""
