@@ -1,0 +1,1 @@
+"""Plan tasks, run them on an executor, fingerprint, resume, and report progress."""
