@@ -1,0 +1,1 @@
+"""Where rows go: files, other libraries, and the screen."""
