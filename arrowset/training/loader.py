@@ -1,0 +1,197 @@
+"""The loader: a sampler's batches, read ahead of the training loop."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, suppress
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from arrowset.dataset import Dataset
+from arrowset.errors import ArgumentTypeError, ArrowsetError, RowIndexError, one_of, whole_number
+from arrowset.training.collating import Collator, Padding
+from arrowset.training.sampler import BatchSampler, Epoch
+from arrowset.training.sharding import unwrapped
+from arrowset.values.arrays import Ints
+from arrowset.values.formats import Format
+from arrowset.views.permutation import key_for
+from arrowset.views.stored import stored_leaves
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+    from arrowset.training.workers import Workers
+
+_HANDOVER_BYTES = 2**20  # Passing work between threads costs as much as a small gather, so several batches go at once.
+_STEPS_FETCHED_AHEAD = 32
+
+
+class Loader:
+    """Yields dicts of arrays, in "numpy" or "torch" `format`. It takes all the options of `BatchSampler`.
+
+    `pad={"input_ids": 0, "labels": -100}` makes ragged columns dense, and adds an `attention_mask`. `transform` gets
+    each batch last, in `num_workers` processes if there are any, with random generators seeded for that batch.
+    `prefetch` is how many batches are read ahead, for each worker.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int,
+        *,
+        format: str = "numpy",
+        dtypes: Mapping[str, Any] | None = None,
+        pad: Mapping[str, Any] | None = None,
+        padding_side: str = "right",
+        pad_to_multiple_of: int = 1,
+        transform: Callable[[Any], Any] | None = None,
+        num_workers: int = 0,
+        prefetch: int = 2,
+        **sampling: Any,
+    ) -> None:
+        one_of("format", format, ("numpy", "torch"))
+        self.sampler, self.dataset, self.batch_size = BatchSampler(dataset, batch_size, **sampling), dataset, batch_size
+        if not isinstance(rows := unwrapped(dataset), Dataset):
+            raise ArgumentTypeError(f"A Loader needs an arrowset Dataset, not {type(dataset).__name__}.")
+        padding = Padding({} if pad is None else pad, padding_side, pad_to_multiple_of)
+        self._collator = Collator(
+            Dataset(rows._view, rows._format), Format(format, dtypes=dtypes or {}), padding, transform
+        )
+        self._rows = rows._reader.rows
+        self._num_workers, self._prefetch = whole_number("num_workers", num_workers), whole_number("prefetch", prefetch)
+        self._workers: Workers | None = None
+
+    def __len__(self) -> int:
+        """The number of steps in a whole epoch."""
+        return len(self.sampler)
+
+    def __getitem__(self, step: int) -> Any:
+        """Return a batch of the current epoch, without moving on."""
+        if not -len(self) <= whole_number("step", step, None) < len(self):
+            raise RowIndexError(f"Step {step} is out of range for an epoch of {len(self)} steps.")
+        epoch, step = self.sampler.planned(self.sampler.epoch), step % len(self)
+        return self._collator.finished(self._collator.gathered(next(epoch.batches(step, 1))), self._seed(epoch, step))
+
+    def __iter__(self) -> Iterator[Any]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        epoch, ahead = self.sampler.begin(), ThreadPoolExecutor(1, "arrowset-read-ahead")
+        indices = self._announced(epoch, ahead) if self._prefetch else epoch.batches()
+        try:
+            with closing(
+                self._from_workers(epoch, indices) if self._num_workers else self._from_thread(epoch, indices)
+            ) as batches:
+                for batch in batches:
+                    epoch.taken += 1
+                    yield batch
+            epoch.is_over = True
+        finally:
+            ahead.shutdown(wait=False, cancel_futures=True)
+
+    def _seed(self, epoch: Epoch, step: int) -> int:
+        if self._collator.transform is None and self._collator.dataset._format.transform is None:
+            return 0
+        return key_for("transform", self.sampler.seed, epoch.number, int(epoch.steps.positions(step, 1)[0, 0]))
+
+    def _announced(self, epoch: Epoch, ahead: ThreadPoolExecutor) -> Iterator[Ints]:
+        """Yield the epoch's indices, while another thread has the rows that come next fetched or paged in."""
+        through_cache = any(leaf.shards.room is not None for leaf in stored_leaves(self._rows))
+        batches, announced, due = epoch.batches(), epoch.steps.start, 0
+        end = epoch.steps.position_after(epoch.steps.count)
+        for step, indices in enumerate(batches):
+            while announced < end and epoch.steps.position_after(step) >= due:
+                due, stretch = announced, epoch.order.stretch(announced)
+                if stretch is not None:
+                    announced, rows = stretch
+                elif through_cache:
+                    first = (announced - epoch.steps.start) // self.sampler._dealing.global_size
+                    rows = np.concatenate(
+                        [indices[:0], *islice(epoch.batches(first, _STEPS_FETCHED_AHEAD), _STEPS_FETCHED_AHEAD)]
+                    )
+                    announced = epoch.steps.position_after(first + _STEPS_FETCHED_AHEAD)
+                else:
+                    end = 0
+                    break
+                ahead.submit(self._prefetch_quietly, rows)
+            yield indices
+
+    def _prefetch_quietly(self, rows: Ints) -> None:
+        with suppress(ArrowsetError):  # The read that needs these rows will raise it.
+            self._rows.prefetch(rows)
+
+    def _from_thread(self, epoch: Epoch, indices: Iterator[Ints]) -> Any:
+        from concurrent.futures import ThreadPoolExecutor
+
+        def gathered(group: list[Ints]) -> list[Any]:
+            batches = []
+            for rows in group:
+                try:
+                    batches.append(self._collator.gathered(rows))
+                except Exception as error:  # Raised when its step comes, after the batches before it.
+                    return [*batches, error]
+            return batches
+
+        size = (
+            int(min(max(_HANDOVER_BYTES / max(self._rows.row_bytes * self.batch_size, 1), 1), 16))
+            if self._prefetch
+            else 1
+        )
+        groups = iter(lambda: list(islice(indices, size)), [])
+        with ThreadPoolExecutor(1, "arrowset-loader") as thread:
+            results = _in_order((thread.submit(gathered, group) for group in groups), self._prefetch)
+            ready = (future.result() for future in results) if self._prefetch else map(gathered, groups)
+            with closing(results):
+                for step, batch in enumerate(batch for group in ready for batch in group):
+                    if isinstance(batch, Exception):
+                        raise batch
+                    yield self._collator.finished(batch, self._seed(epoch, step))
+
+    def _from_workers(self, epoch: Epoch, indices: Iterator[Ints]) -> Any:
+        from arrowset.training.workers import Workers
+
+        workers = self._workers = self._workers or Workers(self._collator, self._num_workers)
+        submitted = (workers.submit(rows, self._seed(epoch, step)) for step, rows in enumerate(indices))
+        try:
+            for step, future in enumerate(
+                _in_order(submitted, max(1, self._prefetch) * self._num_workers, cancels=False)
+            ):
+                yield workers.result(future, step)
+        except Exception:
+            self.close()
+            raise
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next `iter()`. A loaded state's place in that epoch is kept."""
+        self.sampler.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the place after the last batch delivered, as a small JSON value that is the same on every rank."""
+        return self.sampler.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from a state, on any number of ranks and workers. No earlier row is read."""
+        self.sampler.load_state_dict(state)
+
+    def close(self) -> None:
+        """End the worker processes. They also end when the loader is freed."""
+        if self._workers is not None:
+            self._workers.close()
+            self._workers = None
+
+
+def _in_order(futures: Iterator[Any], depth: int, cancels: bool = True) -> Any:
+    """Yield futures while keeping `depth` more of them under way."""
+    pending: deque[Any] = deque()
+    try:
+        for future in futures:
+            pending.append(future)
+            if len(pending) > depth:
+                yield pending.popleft()
+        while pending:
+            yield pending.popleft()
+    finally:
+        for future in pending if cancels else ():
+            future.cancel()
