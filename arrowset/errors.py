@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import Any
 
 
@@ -108,3 +109,8 @@ def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> None:
     """Refuse an argument that is none of `choices`."""
     if value not in choices:
         raise ArgumentError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def loaded_class(module: str, name: str) -> Any:
+    """Return a class for `isinstance`, without importing its module. If nobody has, nothing can be an instance."""
+    return getattr(sys.modules.get(module), name, ())

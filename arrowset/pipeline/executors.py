@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import marshal
 import os
 import re
 import signal
@@ -11,6 +13,7 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from concurrent import futures
+from types import CodeType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -37,29 +40,44 @@ class Failure(NamedTuple):
     """An exception on its way out of a worker. Not every exception survives pickling, but its text does."""
 
     pickled: bytes | None
-    text: str
+    frames: list[tuple[str, int | None, str, None]]  # The driver finds the lines: only it has a notebook's cells.
+    last_lines: str
 
     @staticmethod
     def of(error: BaseException) -> Failure:
-        text = "".join(traceback.format_exception(error))
+        frames = [
+            (frame.filename, frame.lineno, frame.name, None) for frame in traceback.extract_tb(error.__traceback__)
+        ]
+        earlier = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        text = "".join(traceback.format_exception_only(error))
+        text += "It came after:\n" + "".join(traceback.format_exception(earlier)) if earlier else ""
         try:
             pickled = cloudpickle.dumps(error)
             cloudpickle.loads(pickled)
         except Exception:
             pickled = None
-        return Failure(pickled, text)
+        return Failure(pickled, frames, text)
 
     def exception(self) -> BaseException:
         error = cloudpickle.loads(self.pickled) if self.pickled else None
+        text = "".join(traceback.format_list(self.frames)) + self.last_lines  # type: ignore[arg-type]
         if not isinstance(error, Exception):
-            return WorkerError(f"A worker raised:\n{self.text}")
-        error.__cause__ = WorkerError(f"The traceback in the worker:\n{self.text}")
+            return WorkerError(f"A worker raised:\n{text}")
+        error.__cause__ = WorkerError(f"The traceback in the worker:\n{text}")
         return error
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        """cloudpickle drops the file name of code, and a traceback could then not show the user's lines."""
+        return (marshal.loads, (marshal.dumps(value),)) if type(value) is CodeType else super().reducer_override(value)
+
+
 def pickled(value: Any) -> bytes:
+    stream = io.BytesIO()
     try:
-        return cloudpickle.dumps(value)  # type: ignore[no-any-return]
+        _Pickler(stream).dump(value)
+        return stream.getvalue()
     except Exception as error:
         raise ArgumentTypeError(
             f"The function cannot be sent to worker processes: {error}. Create that object inside the function."

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from arrowset.errors import loaded_class
 from arrowset.pipeline.user_code import is_installed
 from arrowset.values.infer import as_numpy
 
@@ -155,7 +156,7 @@ class _Hasher:
         kind = type(value)
         if hasattr(kind, "_identity"):  # A dataset.
             self.add("dataset", value._identity())
-        elif "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
+        elif isinstance(value, loaded_class("torch", "Tensor")):
             self.add("tensor", str(value.dtype), as_numpy(value))  # Its pickle holds an address.
         elif kind in (np.ndarray, np.memmap) and not value.dtype.hasobject:
             self.add(str(value.dtype), value.shape)

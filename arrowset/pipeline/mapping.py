@@ -135,7 +135,7 @@ class MapJob(FunctionJob):
         return values
 
     def from_batch(self, chunk: Chunk, batch: Any, result: Any) -> Output:
-        if result is None or (isinstance(result, Mapping) and self.format.type not in TABLE_FORMATS):
+        if result is None or isinstance(result, Mapping):
             columns = dict(self._returned(batch, result, chunk.rows.start))
             dropped = [name for name, values in columns.items() if values is DELETED]
             for name, before in (chunk.pristine or {}).items() if result is not None else ():
@@ -144,7 +144,7 @@ class MapJob(FunctionJob):
             return self._output(
                 chunk, range(len(chunk.rows)), {n: v for n, v in columns.items() if n not in dropped}, dropped
             )
-        # As in `datasets`, a table, or whatever is returned for one, takes the place of the batch.
+        # A table takes the place of the batch.
         columns = {name: values for name, values, _ in columns_in(result)}
         dropped = [name for name in self.kept if name not in columns]
         for name in [name for name in self.shown if name in columns and name in self.rows.schema.names]:
@@ -206,7 +206,7 @@ class MapJob(FunctionJob):
             raise SchemaError(f"features= names {missing}, but the result has the columns {names}.")
         if len(self.call.declared) == len(names):
             return list(self.call.declared)
-        return [name for name in self.kept if name in names] + [name for name in names if name not in self.kept]
+        return [name for name in dict.fromkeys([*self.rows.schema.names, *names]) if name in names]
 
     def new_values(self, result: Rows, written: Rows, receipts: Sequence[Receipt]) -> Rows:
         return only(result, [name for name in result.schema.names if name in written.schema.names])

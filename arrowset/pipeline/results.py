@@ -92,8 +92,8 @@ def _cached(job: Job, execution: Execution) -> Result:
     """Receipts are all that the cache keeps, so a cached result refers to its input and copies none of it."""
     if (key := job.key()) is None:
         return _temporary(job, execution)
-    directory = cache.writable_cache("maps", execution.cache_dir)
-    folder, recent = LocalFolder(os.path.join(directory, files.digest(key))), LocalFolder(directory, durable=False)
+    folder = cache.kept_folder("maps", files.digest(key), execution.cache_dir)
+    recent = LocalFolder(os.path.dirname(folder.location), durable=False)
     last_key = f"{files.digest(execution.description, job.name())}.json"
     with _turn(folder, None), Transaction(folder) as transaction:
         known = _read_note(folder, f"{files.METADATA}/result.json")
@@ -195,9 +195,12 @@ class _Saved:
                 reused = earlier.get(name) if key is not None and before.get(name) == key else None
                 splits[name], notes[name] = self._split(transaction, name, reused)
             manifest = self._destination.commit(transaction, splits, {"keys": self._keys, "notes": notes})
-            # Receipts go first: one that outlived its files would pass for finished work.
-            transaction.staging.discard([f"{where}/{name}" for where in self._receipts for name in folder.list(where)])
-            transaction.staging.discard([*self._leftovers, *self._receipts])
+            with suppress(OSError):  # Receipts go first: one that outlived its files would pass for finished work.
+                for directory in self._receipts:
+                    for name in folder.list(directory):
+                        folder.delete(f"{directory}/{name}")
+                    folder.sync(directory)
+                transaction.staging.discard([*self._leftovers, *self._receipts])
         return opened(folder, manifest)
 
     def _previous(self) -> Manifest | None:

@@ -69,7 +69,7 @@ def _with_arrow(block: bytes, size: int, longest: int, layout: Layout, options: 
             pa.BufferReader(pa.py_buffer(block)[:size]),
             arrow_csv.ReadOptions(column_names=names, block_size=max(_SMALLEST_THREAD_BLOCK, longest + 2)),
             arrow_csv.ParseOptions(
-                dialect["delimiter"],
+                delimiter=dialect["delimiter"],
                 quote_char=quote,
                 newlines_in_values=bool(quote),
                 ignore_empty_lines=options.skip_blank_lines,

@@ -11,10 +11,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from arrowset.errors import ArgumentError, one_of
 from arrowset.pipeline.progress import announce
 from arrowset.sources.inputs import InputFile
 from arrowset.sources.lines import LONGEST_LINE, TextReader
+from arrowset.values import arrays, formulas
 
 _SEPARATORS = ",\t;|"
 _SAMPLE_ROWS = 200
@@ -99,7 +102,7 @@ def layout_of(file: InputFile, head: str, options: CsvOptions) -> Layout | None:
     if isinstance(options.header, int) and options.header >= len(rows):
         raise file.error(f"header={options.header}, but it has only {len(rows)} rows.")
     header = rows[options.header if isinstance(options.header, int) else _header_position(file, rows)]
-    return Layout(dialect, list(names or _names(header.cells)), header.cells, header.end, decimal_comma)
+    return Layout(dialect, list(names or _names(header.cells, options)), header.cells, header.end, decimal_comma)
 
 
 def _rows(lines: list[str], dialect: dict[str, Any]) -> list[_Row]:
@@ -163,8 +166,10 @@ def _is_title(row: _Row, width: int) -> bool:
     return bool(row.cells[0].strip()) and (row.filled == 1 or row.filled <= width // 3)
 
 
-def _names(cells: list[str]) -> list[str]:
+def _names(cells: list[str], options: CsvOptions) -> list[str]:
     names: dict[str, None] = {}
+    if options.unescape_formulas:
+        cells = formulas.unescaped(arrays.from_strings(cells, pa.string())).to_pylist()
     for position, cell in enumerate(cells):
         name = base = cell.strip() or f"Unnamed: {position}"
         copies = 0

@@ -149,10 +149,7 @@ class Typer:
 
 
 def _from_json(cells: pa.Array, kind: pa.DataType) -> pa.Array:
-    try:
-        values = decode_json(pa.ExtensionArray.from_storage(types.JSON, cells))
-    except ValueError as error:
-        raise SchemaError(f"the cell is not JSON: {error}.") from None
+    values = decode_json(pa.ExtensionArray.from_storage(types.JSON, cells))
     return Encoder({"": pa.field("", kind)}).column("", values)[1]
 
 

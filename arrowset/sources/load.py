@@ -20,7 +20,6 @@ from arrowset.sources.inputs import InputFile, find_files
 from arrowset.sources.reader import Reader
 from arrowset.store import cache
 from arrowset.store.files import digest
-from arrowset.store.local import LocalFolder
 from arrowset.store.locations import is_url, location_text, without_credentials
 from arrowset.values.features import ClassLabel
 from arrowset.values.formats import PLAIN
@@ -106,9 +105,7 @@ class Loading:
         results = {}
         for name in wanted:
             job = self._job(files[name], [file for split in files.values() for file in split])
-            folder = LocalFolder(
-                os.path.join(cache.writable_cache("files", self.cache_dir), digest(job.key(), self.max_shard_bytes))
-            )
+            folder = cache.kept_folder("files", digest(job.key(), self.max_shard_bytes), self.cache_dir)
             execution = Execution(
                 f"Reading {name}", self.num_proc, None, True, Destination(folder), self.max_shard_bytes
             )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -13,6 +14,7 @@ from typing import Any
 from arrowset.store.files import checksum, random_id
 from arrowset.store.local import LocalFolder
 
+_ABANDONED_AFTER = 600  # Seconds without a write, for a file that does not have its name yet.
 _temporary_roots: dict[tuple[int, str], str] = {}
 
 
@@ -35,6 +37,11 @@ def writable_cache(part: str, cache_dir: Any = None) -> str:
     directory = os.path.join(_temporary_root(cache_dir), part)
     os.makedirs(directory, exist_ok=True)
     return directory
+
+
+def kept_folder(part: str, name: str, cache_dir: Any = None) -> LocalFolder:
+    """Return a folder in the cache. Rivals there write the same rows, so it needs no hard links to be safe."""
+    return LocalFolder(os.path.join(writable_cache(part, cache_dir), name), single_writer=True)
 
 
 def temporary_folder(cache_dir: Any = None, name: str | None = None) -> LocalFolder:
@@ -112,7 +119,8 @@ def trim(directory: str, cap: Callable[[int], int]) -> int:
     for entry in os.scandir(directory):
         with suppress(OSError):
             status = entry.stat()
-            files.append((status.st_mtime, status.st_size, entry.path))
+            if not entry.name.startswith(".") or status.st_mtime < time.time() - _ABANDONED_AFTER:
+                files.append((status.st_mtime, status.st_size, entry.path))
     used = sum(size for _, size, _ in files)
     limit = cap(used)
     for _, size, path in sorted(files) if used > limit else ():

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from types import TracebackType
 
-from arrowset.errors import CommitConflictError, CommitUnknownError, DatasetExistsError
+from arrowset.errors import CommitConflictError, CommitUnknownError, CorruptDatasetError, DatasetExistsError
 from arrowset.store import files, heartbeat, versions
 from arrowset.store.folder import VersionedFolder
 from arrowset.store.manifest import Manifest, encode_manifest
@@ -61,7 +61,13 @@ class Transaction:
             with writing_to(self.folder.location):
                 newest = versions.latest(self.folder, newest.version if newest else 0)
             before = len(self.staging.paths)
-            manifest = change(newest)._replace(
+            try:
+                changed = change(newest)
+            except CorruptDatasetError:
+                if newest is None or versions.latest_number(self.folder, newest.version) == newest.version:
+                    raise
+                continue  # That version was superseded and vacuumed while we read it.
+            manifest = changed._replace(
                 version=newest.version + 1 if newest else 1,
                 dataset_id=newest.dataset_id if newest else files.random_id(32),
                 commit_id=files.random_id(32),

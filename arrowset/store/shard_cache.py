@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -45,7 +45,7 @@ class _Cache:
         )
         self._threads = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE, "arrowset-download")
         self._queued: dict[str, Future[Any]] = {}
-        self._guard, self._credit = threading.Lock(), 0
+        self._guard, self._credit, self._under_way = threading.Lock(), 0, 0
         self.capacity = capacity(self.directory, cache.trim(self.directory, lambda used: used))
 
     def path(self, folder: Folder, file: File) -> str:
@@ -77,8 +77,7 @@ class _Cache:
             return data
         with taking_turns(os.path.join(self._locks, f"shard-{files.checksum(path.encode()) % _LOCKS}")):
             while (data := self._present(file, path)) is None:  # A neighbour may evict it even before it is mapped.
-                self._make_room(file.bytes)
-                with suppress(_Evicted):
+                with self._room_for(file.bytes), suppress(_Evicted):
                     self._download(folder, file, path)
         return data
 
@@ -97,14 +96,20 @@ class _Cache:
                 raise
             raise _Evicted from None
 
-    def _make_room(self, size: int) -> None:
+    @contextmanager
+    def _room_for(self, size: int) -> Iterator[None]:
         """Listing the directory for every shard would be quadratic, so each trim buys a little credit."""
         with self._guard:
-            if size > self._credit:
-                self._credit = self.capacity // 32
-                cache.trim(self.directory, lambda used: max(0, self.capacity - 4 * self._credit - size))
-                self._credit += size
+            self._under_way += size
             self._credit -= size
+            if self._credit < 0:
+                self._credit = self.capacity // 32
+                cache.trim(self.directory, lambda used: max(0, self.capacity - 4 * self._credit - self._under_way))
+        try:
+            yield
+        finally:
+            with self._guard:
+                self._under_way -= size
 
 
 class _Evicted(Exception):

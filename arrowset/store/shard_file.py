@@ -45,9 +45,7 @@ def checked_column(data: pa.Buffer, layout: Layout, batch: pa.RecordBatch, posit
         array = batch.column(position)
         array.validate()
         if layout.has_maps:
-            field = layout.schema.field(position)
-            _require_map_keys(array, field.type)
-            array = array if array.type == field.type else array.view(field.type)
+            array = _lists_as_maps(array, layout.schema.field(position).type)
     except (OSError, pa.ArrowException) as error:
         raise Damage(error) from None
     if len(array) != batch.num_rows:
@@ -92,11 +90,13 @@ def _maps_as_lists(field: pa.Field) -> pa.Field:
     return field
 
 
-def _require_map_keys(array: pa.Array, kind: pa.DataType) -> None:
-    if pa.types.is_map(kind) and (array.values.null_count or array.values.field(0).null_count):
+def _lists_as_maps(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if array.type == kind:
+        return array
+    if pa.types.is_map(kind) and any(
+        part.null_count or part.buffers()[0] for part in (array.values, array.values.field(0))
+    ):
         raise Damage("a map has a null key")
-    if pa.types.is_struct(kind):
-        for position, child in enumerate(kind):
-            _require_map_keys(array.field(position), child.type)
-    elif pa.types.is_map(kind) or types.is_list(kind):
-        _require_map_keys(array.values, kind.field(0).type)
+    parts = [array.field(at) for at in range(kind.num_fields)] if pa.types.is_struct(kind) else [array.values]
+    children = [_lists_as_maps(part, child.type) for part, child in zip(parts, types.children(kind))]
+    return pa.Array.from_buffers(kind, len(array), array.buffers()[: kind.num_buffers], array.null_count, 0, children)

@@ -154,6 +154,9 @@ class ShardTable:
         stops[self.first_batch[1:] - 1] = self.shard_bytes
         return float(((stops - starts) / np.maximum(self.batch_rows, 1)).max())
 
+    def paths(self) -> list[str]:
+        return self._paths.to_pylist()  # type: ignore[no-any-return]
+
     def file(self, row: int) -> File:
         return File(self._paths[row].as_py() or "", self._columns[0].item(row), self._columns[1].item(row))
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from arrowset.errors import CorruptDatasetError
 from arrowset.store import files, heartbeat, versions
 from arrowset.store.folder import VersionedFolder
 from arrowset.store.manifest import Manifest, Table
@@ -40,11 +41,16 @@ def vacuum(folder: VersionedFolder, older_than: float, dry_run: bool) -> Vacuume
     if not newest and not folder.list(files.METADATA):
         raise versions.not_found(folder)
     gone = set(versions.listed_versions(folder, "vacuumed"))
-    kept = {number: versions.read_version(folder, number) for number in range(1, newest + 1) if number not in gone}
-    expired = _expired(folder, kept, horizon)
+    numbers = range(1, newest + 1)
+    manifests = dict(zip(numbers, folder.in_parallel(lambda number: versions.read_version(folder, number), numbers)))
+    tagged = set(versions.tags(folder).values())
+    # A version's age counts from when it was superseded, since a reader may have opened it up to then.
+    expired = [n for n in numbers[:-1] if n not in gone and n not in tagged and manifests[n + 1].created <= horizon]
     if not dry_run:
         expired = _retire(folder, expired)
-    needed.add(kept[number] for number in kept.keys() - set(expired))
+    gone.update(expired)
+    needed.add(manifests[number] for number in numbers if number not in gone)
+    needed.add_harmless((manifests[number] for number in gone if number in manifests), set(present))
 
     def is_garbage(path: str) -> bool:
         made = files.origin(path.rpartition("/")[2])
@@ -56,17 +62,6 @@ def vacuum(folder: VersionedFolder, older_than: float, dry_run: bool) -> Vacuume
     for writer in [writer for writer, is_alive in alive.items() if not is_alive and not dry_run]:
         heartbeat.stop(folder, writer)
     return Vacuumed(expired, garbage, size)
-
-
-def _expired(folder: VersionedFolder, kept: dict[int, Manifest], horizon: float) -> list[int]:
-    """A version's age counts from when it was superseded, since a reader may have opened it up to then."""
-    tagged = set(versions.tags(folder).values())
-    return [
-        number
-        for number in list(kept)[:-1]
-        if number not in tagged
-        and (kept.get(number + 1) or versions.read_version(folder, number + 1)).created <= horizon
-    ]
 
 
 def _retire(folder: VersionedFolder, expired: list[int]) -> list[int]:
@@ -102,9 +97,17 @@ class _Needed:
 
     def _add_table(self, table: Table) -> None:
         if table.file.path not in self.paths:
-            listed = ShardTable(self._folder, table)
-            self.paths.update(listed.file(row).path for row in range(len(listed)))
+            self.paths.update(ShardTable(self._folder, table).paths())
             self.paths.add(table.file.path)
+
+    def add_harmless(self, manifests: Iterable[Manifest], present: set[str]) -> None:
+        """Keep the small tables whose shards all stay, so that a reader of a version that was only appended to lives."""
+        groups = (group for manifest in manifests for split in manifest.splits.values() for group in split.groups())
+        for table in {table for group in groups for table in group.tables}:
+            if table.file.path in present and table.file.path not in self.paths:
+                with suppress(CorruptDatasetError):
+                    if self.paths.issuperset(ShardTable(self._folder, table).paths()):
+                        self.paths.add(table.file.path)
 
     def add_unless_replaced(self, directory: str) -> None:
         """A job that has just committed deletes its receipts and then their tables. Its version is read later."""

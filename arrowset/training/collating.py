@@ -133,7 +133,7 @@ class _Padded:
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
     """Make a transform's random numbers depend on the batch alone, and leave the caller's generators as they were."""
-    torch = sys.modules["torch"].default_generator if "torch" in sys.modules else None
+    torch = getattr(sys.modules.get("torch"), "default_generator", None)
     before = random.getstate(), np.random.get_state(), torch and torch.get_state()
     random.seed(seed)
     np.random.seed([seed >> 32, seed & 0xFFFFFFFF])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from arrowset.errors import ArgumentError, ArgumentTypeError, SchemaError
+from arrowset.errors import ArgumentError, ArgumentTypeError, SchemaError, loaded_class
 from arrowset.values import arrays, types
 from arrowset.values.arrays import Column
 from arrowset.values.cast import cast, cast_column, naming_the_row
@@ -68,7 +67,7 @@ class Encoder:
 
 
 def is_frame(value: Any) -> bool:
-    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
+    return isinstance(value, loaded_class("pandas", "DataFrame"))
 
 
 def columns_in(batch: Any) -> list[tuple[str, Any, pa.Field | None]]:
@@ -87,7 +86,7 @@ def _sequence(name: str, values: Any) -> Any:
     """Return a column as a list, a NumPy array or an Arrow column."""
     if isinstance(values, list | pa.Array | pa.ChunkedArray):
         return values
-    if "pandas" in sys.modules and isinstance(values, sys.modules["pandas"].Series):
+    if isinstance(values, loaded_class("pandas", "Series")):
         if values.dtype != object:
             return pa.array(values, from_pandas=True)
         return [None if missing else value for value, missing in zip(values.tolist(), values.isna().tolist())]

@@ -23,7 +23,9 @@ def stripped(field: pa.Field) -> pa.Field:
     if pa.types.is_struct(kind):
         kind = pa.struct(map(stripped, kind))
     elif types.is_list(kind):
-        kind = types.list_type(stripped(kind.value_field), types.list_size(kind), types.is_large(kind))
+        child = stripped(kind.value_field)
+        child = child.with_name("item") if child.name == "element" else child  # As Parquet names it.
+        kind = types.list_type(child, types.list_size(kind), types.is_large(kind))
     theirs = (field.metadata or {}).get(_EXTENSION_KEYS[0], b"").startswith(b"datasets.")
     return pa.field(field.name, kind, field.nullable, None if theirs else field.metadata)
 
@@ -53,7 +55,7 @@ def _marked(field: pa.Field, described: Any) -> pa.Field:
         ).field(field.name)
     if name == "Image" and kind == _MEDIA:
         return Image(described.get("mode"), described.get("decode", True)).field(field.name)
-    if name and name.startswith("Array") and types.is_list(kind):
+    if name and (name.startswith("Array") or described.get("tensor")) and types.is_list(kind):
         return field.with_type(_as_tensor(kind))
     if types.is_list(kind):
         child = _marked(kind.value_field, described.get("feature"))
@@ -113,7 +115,7 @@ def describe(field: pa.Field) -> Any:
     return (
         {"_type": "LargeList", "feature": inner}
         if types.is_large(kind)
-        else {"_type": "List", "feature": inner, "length": feature.length}
+        else {"_type": "List", "feature": inner, "length": feature.length, "tensor": types.is_tensor(kind)}
     )
 
 

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import io
 import os
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from arrowset.errors import FileFormatError, SchemaError, import_extra
+from arrowset.errors import FileFormatError, SchemaError, import_extra, loaded_class
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
 def is_image_class(kind: type) -> bool:
-    return "PIL.Image" in sys.modules and issubclass(kind, sys.modules["PIL.Image"].Image)
+    return issubclass(kind, loaded_class("PIL.Image", "Image"))
 
 
 def encode_image(value: Any) -> dict[str, Any]:

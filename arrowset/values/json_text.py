@@ -23,6 +23,7 @@ def _plain(value: Any) -> Any:
     raise SchemaError(f"objects whose keys or types differ are kept as JSON, which cannot hold {type(value).__name__}.")
 
 
+_decode = json.JSONDecoder().decode
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain, check_circular=False).encode
 
 
@@ -56,4 +57,7 @@ def encode_json(values: list[Any]) -> pa.Array:
 
 def decode_json(array: pa.Array) -> list[Any]:
     """Return the values of a Json array."""
-    return [None if text is None else json.loads(text) for text in array.storage.to_pylist()]
+    try:
+        return [None if text is None else _decode(text) for text in array.storage.to_pylist()]
+    except (ValueError, RecursionError) as error:
+        raise SchemaError(f"a Json value is not valid JSON: {error}.") from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -25,6 +26,10 @@ NUMBER_DTYPES: dict[int, np.dtype[Any]] = {
 _LISTS = {pa.list_(pa.null()).id, pa.large_list(pa.null()).id, pa.list_(pa.null(), 1).id}
 _BYTES = {pa.string().id, pa.large_string().id, pa.binary().id, pa.large_binary().id}
 _LARGE = {pa.large_list(pa.null()).id, pa.large_string().id, pa.large_binary().id}
+
+# pyarrow pickles these two without their child's name, marks and nullability, so a worker would see other features.
+copyreg.pickle(pa.FixedSizeListType, lambda kind: (pa.list_, (kind.value_field, kind.list_size)))
+copyreg.pickle(pa.LargeListType, lambda kind: (pa.large_list, (kind.field(0),)))
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -59,7 +64,7 @@ def is_json(kind: pa.DataType) -> bool:
 
 
 def is_tensor(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.FixedShapeTensorType) or (is_list(kind) and kind.value_field.name == TENSOR_AXIS)
+    return isinstance(kind, pa.FixedShapeTensorType) or (is_list(kind) and kind.field(0).name == TENSOR_AXIS)
 
 
 def list_size(kind: pa.DataType) -> int | None:
