@@ -35,7 +35,7 @@ def load_from_disk(
     patterns = list(map(location_text, dataset_path if isinstance(dataset_path, list | tuple) else [dataset_path]))
     locations = [location for pattern in patterns for location in _expanded(pattern, storage_options)]
     found: dict[str, Any] = {}
-    foreign = []
+    foreign = {}
     for location in locations:
         folder = open_folder(location, storage_options, cache_dir, stage)
         try:
@@ -43,12 +43,15 @@ def load_from_disk(
         except DatasetNotFoundError:
             if not (folder.exists(huggingface_folder.STATE) or folder.exists(huggingface_folder.SPLITS)):
                 raise
-            if version is not None or stage or folder.is_remote:
+            if version is not None or stage:
                 raise ArgumentError(
-                    f"{folder.location} was saved by `datasets`. Such a folder has no versions, and opens only in "
-                    "place, from a local or mounted disk. Save it with arrowset once to get the rest."
+                    f"{folder.location} was saved by `datasets`, so it has no versions and cannot be staged. Save it "
+                    "with arrowset once to get those."
                 ) from None
-            foreign.append(location)
+            is_here = not folder.is_remote
+            foreign[location] = (
+                folder.location if is_here else huggingface_folder.downloaded(location, storage_options, cache_dir)
+            )
         else:
             splits = {name: Dataset(view) for name, view in opened(folder, manifest).items()}
             found[location] = DatasetDict(splits) if manifest.is_dict else splits.popitem()[1]
@@ -72,13 +75,9 @@ def _expanded(pattern: str, storage_options: Mapping[str, Any] | None) -> list[s
     return sorted(matches, key=natural_order)
 
 
-def _saved_by_datasets(locations: Sequence[str], cache_dir: Any) -> dict[str, Any]:
-    layouts = {location: huggingface_folder.split_folders(os.path.abspath(location)) for location in locations}
-    folders = [
-        folder
-        for location, splits in layouts.items()
-        for folder in (splits or {"": os.path.abspath(location)}).values()
-    ]
+def _saved_by_datasets(paths: Mapping[str, str], cache_dir: Any) -> dict[str, Any]:
+    layouts = {location: huggingface_folder.split_folders(path) for location, path in paths.items()}
+    folders = [folder for location, splits in layouts.items() for folder in (splits or {"": paths[location]}).values()]
     datasets = map(Dataset, huggingface_folder.open_folders(folders, cache_dir))
     return {
         location: DatasetDict({name: next(datasets) for name in splits}) if splits else next(datasets)

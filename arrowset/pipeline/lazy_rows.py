@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from arrowset.errors import ColumnNotFoundError
+from arrowset.values import types
 from arrowset.values.arrays import Column
 from arrowset.values.images import is_image_class
 from arrowset.values.infer import as_numpy, is_array_class
@@ -30,7 +31,8 @@ class Chunk(dict[str, Any]):
         self, views: Mapping[str, Rows], converters: Mapping[str, Converter], rows: range, watch: bool
     ) -> None:
         self.views, self.converters, self.rows = views, converters, rows
-        self.pristine: dict[str, Any] | None = {} if watch else None  # Copies, to find edits made in place.
+        self.watch = watch  # Whether edits that the function makes in place count.
+        self._originals: dict[str, Any] = {}
         self.read_error: Exception | None = None
         self._stored: dict[str, Column] = {}
 
@@ -47,15 +49,32 @@ class Chunk(dict[str, Any]):
         if name not in self.converters:
             raise ColumnNotFoundError(f"There is no column {name!r}. The columns are {list(self.converters)}.")
         values = self[name] = self.converters[name](self.stored(name))
-        if self.pristine is not None:
-            self.pristine[name] = _copy(values, self.views[name].schema.field(0).type)
+        kind = self.stored(name).type
+        if self.watch and (types.image_options(kind) or not (kind.num_fields or types.is_extension(kind))):
+            self._originals[name] = (
+                snapshot(values)[0] if kind.num_fields or type(values) is not list else values.copy()
+            )
         return values
 
+    @property
+    def watched(self) -> list[str]:
+        """The columns that the function has seen, and so may have edited."""
+        return list(self) if self.watch else []
 
-def _copy(values: Any, kind: Any) -> Any:
-    if type(values) is list and not kind.num_fields and not hasattr(kind, "storage_type"):
-        return values.copy()
-    return snapshot(values)[0]
+    def original(self, name: str) -> Any:
+        """A column as it was before any edit. Where copying is dearer than converting again, that waits until now."""
+        if name not in self._originals:
+            self._originals[name] = self.converters[name](self.stored(name))
+        return self._originals[name]
+
+    def is_unchanged(self, name: str, values: Any, places: Sequence[int] | None = None) -> bool:
+        """Whether `values` are the column's own, or its own at `places`."""
+        first = places[0] if places else 0
+        is_new = name not in self._originals and type(values) is list and len(values) > 1 and values is not self[name]
+        if is_new and not same(values[0], self.converters[name](self.stored(name).slice(first, 1))[0]):
+            return False
+        original = self.original(name)
+        return same(values, original if places is None else [original[at] for at in places])
 
 
 class LazyRow(MutableMapping[str, Any]):

@@ -13,7 +13,7 @@ import pyarrow as pa
 from arrowset.errors import ArgumentError, ArgumentTypeError, SchemaError
 from arrowset.pipeline.calling import Call, FunctionJob
 from arrowset.pipeline.job import Output, Receipt
-from arrowset.pipeline.lazy_rows import ABSENT, DELETED, Chunk, LazyRow, Marker, same
+from arrowset.pipeline.lazy_rows import ABSENT, DELETED, Chunk, LazyRow, Marker
 from arrowset.values import arrays
 from arrowset.values.encode import Encoder, columns_in
 from arrowset.values.formats import TABLE_FORMATS, Format
@@ -105,9 +105,13 @@ class MapJob(FunctionJob):
         self, chunk: Chunk, results: list[dict[str, Any]], places: Sequence[int], ignored: list[int]
     ) -> tuple[dict[str, Any], list[str]]:
         """Turn the results for the chunk's rows at `places` into the columns that changed, and those deleted."""
-        columns, dropped, pristine = columns_of(results, ABSENT), [], chunk.pristine or {}
-        for name in self.kept:
-            if name in pristine and name not in columns and not same(chunk[name], pristine[name]):
+        columns, dropped, watched = (
+            columns_of(results, ABSENT),
+            [],
+            [name for name in chunk.watched if name in self.kept],
+        )
+        for name in watched:
+            if name not in columns and not chunk.is_unchanged(name, chunk[name]):
                 columns[name] = [ABSENT] * len(places)
         for name, values in list(columns.items()):
             if Marker not in set(map(type, values)):
@@ -120,26 +124,26 @@ class MapJob(FunctionJob):
             columns[name] = [
                 before[at] if v is ABSENT else None if v is DELETED else v for v, at in zip(values, places)
             ]
-        for name in [name for name in self.kept if name in columns and name in pristine]:
-            if same(columns[name], [pristine[name][at] for at in places]):
+        for name in watched:
+            if name in columns and chunk.is_unchanged(name, columns[name], places):
                 del columns[name]
         return columns, dropped
 
     def _current(self, chunk: Chunk, name: str, ignored: list[int]) -> Any:
         """An input column's values, with the edits that the function made in place."""
-        if name not in chunk or chunk.pristine is None:
+        if name not in chunk.watched:
             return Format().converter(self.rows.schema.field(name))(chunk.stored(name))
         values = list(chunk[name])
         for at in ignored:
-            values[at] = chunk.pristine[name][at]
+            values[at] = chunk.original(name)[at]
         return values
 
     def from_batch(self, chunk: Chunk, batch: Any, result: Any) -> Output:
         if result is None or isinstance(result, Mapping):
             columns = dict(self._returned(batch, result, chunk.rows.start))
             dropped = [name for name, values in columns.items() if values is DELETED]
-            for name, before in (chunk.pristine or {}).items() if result is not None else ():
-                if name in self.kept and same(columns.setdefault(name, chunk[name]), before):
+            for name in chunk.watched if result is not None else ():
+                if name in self.kept and chunk.is_unchanged(name, columns.setdefault(name, chunk[name])):
                     del columns[name]
             return self._output(
                 chunk, range(len(chunk.rows)), {n: v for n, v in columns.items() if n not in dropped}, dropped

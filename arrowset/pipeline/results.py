@@ -177,7 +177,7 @@ class _Saved:
     def __init__(self, jobs: Mapping[str, Job], execution: Execution, destination: Destination) -> None:
         self._jobs, self._execution, self._destination, self._folder = jobs, execution, destination, destination.folder
         self._keys = {name: None if execution.reuse is False else job.key() for name, job in jobs.items()}
-        self._receipts: list[str] = []
+        self._work_prefix = files.digest(str(destination.part))[:16]
         self._leftovers: list[str] = []
 
     def results(self) -> dict[str, Result]:
@@ -195,13 +195,20 @@ class _Saved:
                 reused = earlier.get(name) if key is not None and before.get(name) == key else None
                 splits[name], notes[name] = self._split(transaction, name, reused)
             manifest = self._destination.commit(transaction, splits, {"keys": self._keys, "notes": notes})
-            with suppress(OSError):  # Receipts go first: one that outlived its files would pass for finished work.
-                for directory in self._receipts:
-                    for name in folder.list(directory):
-                        folder.delete(f"{directory}/{name}")
-                    folder.sync(directory)
-                transaction.staging.discard([*self._leftovers, *self._receipts])
+            with suppress(OSError):
+                self._delete_receipts()  # First: one that outlived its files would pass for finished work.
+                transaction.staging.discard(self._leftovers)
         return opened(folder, manifest)
+
+    def _delete_receipts(self) -> None:
+        """Those of attempts with other code go too, so that vacuum can free their shards."""
+        folder = self._folder
+        for directory in [
+            f"{files.WORK}/{name}" for name in folder.list(files.WORK) if name.startswith(self._work_prefix)
+        ]:
+            folder.in_parallel(folder.delete, [f"{directory}/{name}" for name in folder.list(directory)])
+            folder.sync(directory)
+            folder.delete(directory)
 
     def _previous(self) -> Manifest | None:
         folder, part = self._folder, self._destination.part
@@ -222,7 +229,7 @@ class _Saved:
         job, key, execution, sizes = self._jobs[name], self._keys[name], self._execution, {}
         if (result := reused) is None:
             job.plan_to_save()
-            receipts = f"{files.WORK}/{files.digest(key or files.random_id(), name, self._destination.part)}"
+            receipts = f"{files.WORK}/{self._work_prefix}-{files.digest(key or files.random_id(), name)}"
             run, result = self._run(
                 Work(job, self._folder, transaction.staging.writer, receipts, execution.max_shard_bytes)
             )
@@ -235,7 +242,6 @@ class _Saved:
             return saver.split(result.fingerprint), result.notes
 
     def _run(self, work: Work) -> tuple[_Run, Result]:
-        self._receipts.append(str(work.receipts))
         try:
             run = _Run(work, self._execution)
             return run, run.result(None)

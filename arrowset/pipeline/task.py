@@ -101,7 +101,8 @@ def run_task(work: Work, task: Task, watch: Callable[[int, Report], None] | None
                 if output.done is not None:
                     recorder.done, now = output.done, time.monotonic()
                     report.seconds, report.cpu_seconds = now - started, time.process_time() - cpu
-                    due = is_timed and 2 * now - previous - recorder.began > RECEIPT_SECONDS
+                    allowed = min(RECEIPT_SECONDS, max(2, report.seconds / 5))  # A short job loses little too.
+                    due = is_timed and (now - recorder.began) + (now - previous) > allowed
                     if due or output.done == task.stop:
                         recorder.cut()
                     if watch is not None:

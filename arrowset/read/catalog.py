@@ -61,6 +61,12 @@ class Catalog:
         shift = (rows // self.batches // 2).bit_length()
         return np.uint64(shift), self._search(np.arange(0, rows, 1 << shift)), self.starts[1:]
 
+    @lazy
+    def search_bounds(self) -> tuple[int, Sequence[int]]:
+        """A shift and a table: `bisect` for a row need look only from entry `row >> shift` to the next."""
+        shift, first, _ = self._guide
+        return int(shift), np.append(first + 1, self.batches).data
+
     def shard_of(self, batch: int) -> int:
         source = bisect_right(self._first_batch, batch) - 1
         row = bisect_right(self.tables[source].first_batch.data, batch - self._first_batch[source]) - 1

@@ -13,6 +13,7 @@ import threading
 import weakref
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import count
 from typing import Protocol
 
 import pyarrow as pa
@@ -44,7 +45,8 @@ limit = _system_limit() // 3
 lock = threading.Lock()  # Guards every change to an arena.
 is_tight = False  # Once true, slices are copied: the caller's arrays would keep evicted shards mapped.
 
-_holders: weakref.WeakSet[Holder] = weakref.WeakSet()
+_holders: weakref.WeakKeyDictionary[Holder, int] = weakref.WeakKeyDictionary()  # When each last needed a shard.
+_clock = count()
 _count = 0  # At least the number of mappings. It overstates them after a set of shards is freed.
 
 if hasattr(os, "register_at_fork"):
@@ -54,13 +56,13 @@ if hasattr(os, "register_at_fork"):
 def admit(holder: Holder, mappings: dict[int, pa.Buffer]) -> Arena:
     """Return the holder's arena with these shards in it, after making room. Call with the lock held."""
     global _count, is_tight
-    _holders.add(holder)
+    _holders[holder] = next(_clock)
     new = [shard for shard in mappings if shard not in holder.arena.mappings]
     if _count + len(new) > limit:
         _count = sum(len(other.arena.mappings) for other in _holders)
     if _count + len(new) > limit:
         is_tight = True
-        for other in sorted(_holders, key=lambda other: -len(other.arena.mappings)):
+        for other in sorted(_holders, key=_holders.__getitem__):
             excess = _count + len(new) - (limit - limit // 8)  # Evicting copies tables, so do it in large steps.
             if excess <= 0:
                 break

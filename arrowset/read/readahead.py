@@ -11,9 +11,10 @@ import mmap
 import os
 import re
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ _MEMORY_FILES = (
     ("/sys/fs/cgroup/memory/memory.limit_in_bytes", r"\d+", 1),
 )
 
-hinting = False
+hinting = True  # Until the first gather shows that the data is in memory.
 _blocks_read = 0
 
 if sys.platform == "linux":
@@ -70,10 +71,26 @@ if sys.platform == "linux":
                 for start, size in some.tolist():
                     each(start, size, mmap.MADV_WILLNEED)
 
+    @contextmanager
+    def page_by_page(mappings: Sequence[Any]) -> Iterator[None]:
+        """Meanwhile, a page fault in these buffers reads that page alone."""
+        each = _advisers(os.getpid())[1]
+        for data in mappings:
+            each(data.address, data.size, mmap.MADV_RANDOM)
+        try:
+            yield
+        finally:
+            for data in mappings:
+                each(data.address, data.size, mmap.MADV_NORMAL)
+
 else:
+    hinting = False
 
     def observe() -> int:
         return 0
+
+    def page_by_page(mappings: Sequence[Any]) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def free_memory() -> int:
         return 0

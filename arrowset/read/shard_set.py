@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import groupby
 from typing import Any
 
@@ -119,9 +119,17 @@ class ShardSet:
 
     def loaded(self, batches: Ints, columns: Sequence[int]) -> Arena:
         """Return an arena that has address tables for these columns of these record batches."""
+        arena = self.arena
+        if not pool.is_tight and self.room is None and all(column in arena.columns for column in columns):
+            ready = np.logical_and.reduce([arena.columns[column].node_of[batches] for column in columns])
+            if self._load(batches[~ready], columns) is arena:  # Nothing was evicted, so the others are still there.
+                return arena
+        return self._load(batches, columns)
+
+    def _load(self, batches: Ints, columns: Sequence[int]) -> Arena:
         shard_of = {batch: self.catalog.shard_of(batch) for batch in set(batches.tolist())}
         mappings, entries = self._mapped(set(shard_of.values()))
-        with pool.lock:
+        with self._sparing(shard_of, mappings, entries), pool.lock:
             arena = pool.admit(self, mappings)
             for column in columns:
                 if column not in arena.columns:
@@ -137,6 +145,22 @@ class ShardSet:
                         raise self.damaged(damage, batch) from None
         return arena
 
+    def _sparing(
+        self, shard_of: dict[int, int], mappings: dict[int, pa.Buffer], entries: dict[int, tuple[Source, Shard]]
+    ) -> AbstractContextManager[None]:
+        """On a cold disk, read the headers of these record batches all at once, and nothing around them."""
+        if not readahead.hinting or len(shard_of) < 2:
+            return nullcontext()
+        parts = {shard: (entries.get(shard) or self.catalog.shard(shard))[1].batches for shard in mappings}
+        heads = np.array(
+            [
+                mappings[at].address + parts[at][batch - self.batches_of(at).start].offset
+                for batch, at in shard_of.items()
+            ]
+        )
+        readahead.will_need(heads, heads + _HEADER_BYTES)
+        return readahead.page_by_page(list(mappings.values()))
+
     def _mapped(self, shards: set[int]) -> tuple[dict[int, pa.Buffer], dict[int, tuple[Source, Shard]]]:
         """Return a mapping of each shard, and the entries of the new ones. This may download, so it holds no lock."""
         held = self.arena.mappings
@@ -151,9 +175,6 @@ class ShardSet:
         mappings |= {number: source.folder.map(shard.file) for number, (source, shard) in entries.items()}
         if entries and self.room is not None:
             self._release_evicted()
-        if readahead.hinting and entries:
-            heads = [mappings[at].address + part.offset for at, (_, shard) in entries.items() for part in shard.batches]
-            readahead.will_need(np.array(heads), np.array(heads) + _HEADER_BYTES)
         return mappings, entries
 
     def _opened(

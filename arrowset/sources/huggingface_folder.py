@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 
 from arrowset.errors import ArrowsetError, CorruptDatasetError
+from arrowset.pipeline.progress import Progress
 from arrowset.pipeline.results import Result
 from arrowset.store import cache, files, versions
 from arrowset.store.files import File
 from arrowset.store.folder import Folder
-from arrowset.store.local import LocalFolder, map_file
+from arrowset.store.local import BLOCK, LocalFolder, map_file, replacing
 from arrowset.store.manifest import Manifest, Split, encode_manifest
 from arrowset.store.shard_file import header_checksum
 from arrowset.store.shard_table import Batch, Layout, Shard, ShardTable
@@ -97,8 +98,32 @@ def split_folders(location: str) -> dict[str, str] | None:
     return {name: os.path.join(location, name) for name in names}
 
 
-def is_saved_dataset(location: str) -> bool:
-    return os.path.isfile(os.path.join(location, STATE)) or os.path.isfile(os.path.join(location, SPLITS))
+def downloaded(url: str, storage_options: Mapping[str, Any] | None, cache_dir: Any) -> str:
+    """Copy a remote folder into the cache, whole: its row counts are nowhere but in its shards."""
+    import shutil
+    from concurrent.futures import ThreadPoolExecutor
+
+    from arrowset.sources.inputs import InputFile, find_files
+
+    def fetch(file: InputFile) -> int:
+        relative = file.location.removeprefix(url.rstrip("/") + "/")
+        if files.leaves_folder(relative):
+            raise CorruptDatasetError(f"{file.name} is outside its folder.")
+        if not os.path.exists(path := os.path.join(root, relative)):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with file.open() as source, replacing(path) as copy:
+                shutil.copyfileobj(source, copy, BLOCK)
+            os.utime(path, (0, files.checksum(file.stamp.encode()) % 2**31))  # So that every node gets one fingerprint.
+        return file.size
+
+    found = find_files(url, storage_options or {}, (".arrow", ".json"))
+    root = cache.kept_folder(
+        "huggingface", files.digest([(file.name, file.stamp) for file in found]), cache_dir
+    ).location
+    with ThreadPoolExecutor(8) as threads, Progress("Downloading", sum(file.size for file in found), "B") as progress:
+        for size in threads.map(fetch, found):
+            progress.advance(size)
+    return root
 
 
 def open_folders(locations: Sequence[str], cache_dir: Any) -> list[Result]:
@@ -148,8 +173,6 @@ def _state(location: str) -> dict[str, Any]:
 
 def _walk_all(shards: list[tuple[str, str]]) -> Iterator[tuple[pa.Schema, Shard | None]]:
     from concurrent.futures import ThreadPoolExecutor
-
-    from arrowset.pipeline.progress import Progress
 
     runs = (
         [shards[at : at + _SHARDS_A_TASK] for at in range(0, len(shards), _SHARDS_A_TASK)]

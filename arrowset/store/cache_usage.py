@@ -14,7 +14,7 @@ PARTS = {
     "maps": "results of load_from_cache_file=True",
     "shards": "copies of remote and staged shards",
     "shuffles": "index tables of shuffle",
-    "huggingface": "indexes of folders that `datasets` saved",
+    "huggingface": "indexes and downloads of folders that `datasets` saved",
     "temporary": "results that end with their process",
 }
 

@@ -24,7 +24,8 @@ _UNSUPPORTED = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errn
 
 def map_file(path: str) -> pa.Buffer:
     with pa.memory_map(path) as file:  # The buffer keeps the mapping; the descriptor is closed.
-        return file.read_buffer()
+        size, first = file.size(), file.read_buffer(1)  # Reading it all would have megabytes of it paged in.
+        return pa.foreign_buffer(first.address, size, first) if size else first
 
 
 def sync_path(path: str) -> None:

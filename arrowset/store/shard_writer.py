@@ -68,7 +68,7 @@ class _OpenShard:
             if len(head) >= start + 8 + int.from_bytes(head[start + 4 : start + 8], "little"):
                 break
         self._batches.append(Batch(self.file.size + start, len(columns[0]), header_checksum(head, start)))
-        self.file.write(pieces)
+        self.file.write_behind(pieces)
 
     def close(self) -> Shard:
         self._writer.close()
@@ -86,10 +86,11 @@ class ShardWriter:
         self._shard: _OpenShard | None = None
         self._pending: list[pa.Table] = []
         self._pending_bytes = self._merged = self.rows = 0
+        self._borrowed = False
 
     def write(self, table: pa.Table, borrowed: bool = False) -> None:
         """Add rows. If their memory is `borrowed`, its owner may change it after this call."""
-        table = self._widened(table)
+        table, self._borrowed = self._widened(table), borrowed
         self.rows += len(table)
         while len(table):
             shard_room = self._max_shard_bytes - (self._shard.file.size if self._shard else 0)
@@ -139,7 +140,7 @@ class ShardWriter:
         return table
 
     def _settle(self, borrowed: bool) -> None:
-        if self._pending_bytes > BATCH_BYTES // 2:
+        if self._pending_bytes > BATCH_BYTES // 3:
             self._flush()
         elif len(self._pending) - self._merged >= _MOST_SMALL_TABLES:
             self._pending[self._merged :] = [self._copied(self._pending[self._merged :])]
@@ -155,7 +156,12 @@ class ShardWriter:
             table = pa.concat_tables(self._pending)
             self._pending, self._pending_bytes, self._merged = [], 0, 0
             self._shard = self._shard or _OpenShard(self._staging, self.schema)
-            self._shard.write([_alone(column) for column in table.columns])
+            columns = [column.chunk(0) if _is_alone(column) else None for column in table.columns]
+            self._shard.write(
+                [arrays.copied(column) if kept is None else kept for kept, column in zip(columns, table.columns)]
+            )
+            if self._borrowed and any(kept is not None for kept in columns):
+                self._shard.file.wait()
 
     def _close(self) -> None:
         if self._shard is not None:
@@ -172,11 +178,8 @@ def _fitting(table: pa.Table, room: int) -> tuple[int, int]:
     return (count if size <= room else 0), size
 
 
-def _alone(column: Column) -> pa.Array:
-    """Return the column as an array that shares its buffers with no other row: Arrow writes past a slice's end."""
-    if column.num_chunks == 1:
-        array = column.chunk(0)
-        has_bits = any(pa.types.is_boolean(part.type) for part in types.descendants(pa.field("", array.type)))
-        if not has_bits and not array.null_count and array.nbytes == array.get_total_buffer_size():
-            return array
-    return arrays.copied(column)
+def _is_alone(column: Column) -> bool:
+    """Whether the column is one array that shares its buffers with no other row. Arrow writes past a slice's end."""
+    has_bits = any(pa.types.is_boolean(part.type) for part in types.descendants(pa.field("", column.type)))
+    is_plain = column.num_chunks == 1 and not has_bits and not column.null_count
+    return bool(is_plain and column.nbytes == column.get_total_buffer_size())

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
 _FINISHING_AT_ONCE = 8
+_WORTH_A_THREAD = 2**22
 
 
 @contextmanager
@@ -39,14 +40,38 @@ class NewFile:
 
     def __init__(self, folder: WritableFolder, path: str) -> None:
         self.path, self.size, self.hash, self._location = path, 0, xxhash.xxh3_64(), folder.location
+        self._behind: Future[int] | None = None
         with writing_to(self._location):
             self.stream = folder.start(path)
 
     def write(self, pieces: Iterable[Any]) -> None:
+        self.wait()
+        self.size += self._write(pieces)
+
+    def write_behind(self, pieces: Sequence[Any]) -> None:
+        """Write large pieces while the caller prepares the next. Their memory must not change until `wait`."""
+        size = sum(map(len, pieces))
+        if size < _WORTH_A_THREAD:
+            return self.write(pieces)
+        from concurrent.futures import ThreadPoolExecutor
+
+        self.wait()
+        thread = ThreadPoolExecutor(1, "arrowset-write")
+        self.size, self._behind = self.size + size, thread.submit(self._write, pieces)
+        return thread.shutdown(wait=False)
+
+    def _write(self, pieces: Iterable[Any]) -> int:
+        size = 0
         with writing_to(self._location):
             for piece in pieces:
-                self.size += self.stream.write(piece)
+                size += self.stream.write(piece)
                 self.hash.update(piece)
+        return size
+
+    def wait(self) -> None:
+        behind, self._behind = self._behind, None
+        if behind is not None:
+            behind.result()
 
 
 class Staging:
@@ -74,6 +99,7 @@ class Staging:
 
     def finish(self, new: NewFile) -> File:
         """Close a file. The flush or upload runs beside the writing of the next; `flush` waits for it."""
+        new.wait()
         self._open.remove(new)
         if not self.folder.durable:
             with writing_to(self.folder.location):
@@ -125,8 +151,8 @@ class Staging:
             self._threads.shutdown()
             self._threads = None
         while self._open:
-            with suppress(OSError):
-                self._open.pop().stream.close()
+            with suppress(OSError), (new := self._open.pop()).stream:
+                new.wait()
 
     def discard(self, paths: Iterable[str]) -> None:
         """Delete files that nothing refers to. What cannot be deleted now is left for vacuum."""

@@ -101,7 +101,7 @@ class _Needed:
             self.paths.add(table.file.path)
 
     def add_harmless(self, manifests: Iterable[Manifest], present: set[str]) -> None:
-        """Keep the small tables whose shards all stay, so that a reader of a version that was only appended to lives."""
+        """Keep the small tables whose shards all stay, so that appends never cut a lazy reader off."""
         groups = (group for manifest in manifests for split in manifest.splits.values() for group in split.groups())
         for table in {table for group in groups for table in group.tables}:
             if table.file.path in present and table.file.path not in self.paths:

@@ -51,7 +51,8 @@ class Encoder:
             return declared, naming_the_row(name, values, lambda part: _declared_column(part, declared))
         preferred = self.preferred.get(name)
         if isinstance(values, pa.Array | pa.ChunkedArray):
-            plain = (source or pa.field(name, values.type)).with_type(types.plain_type(values.type))
+            plain = source or pa.field(name, values.type)
+            plain = plain.with_type(types.plain_type(plain.type))
             column = cast_column(values, plain)
         else:
             as_before = isinstance(values, list) and preferred is not None and _belong_in(preferred, values)
@@ -181,10 +182,10 @@ def _belong_in(preferred: pa.Field, values: list[Any]) -> bool:
         return all(isinstance(item, tuple) for value in values if isinstance(value, list) for item in value) and all(
             isinstance(value, list | None) for value in values
         )
+    if not types.needs_decoding(preferred):
+        return False
     while types.is_list(kind) and all(isinstance(value, list | None) for value in sample):
         kind, sample = kind.value_type, [item for value in sample for item in value or ()]
-        if not types.needs_decoding(pa.field("", kind)):
-            return False
     return types.is_json(kind) and any(isinstance(value, dict) for value in sample)
 
 

@@ -55,7 +55,7 @@ def _marked(field: pa.Field, described: Any) -> pa.Field:
         ).field(field.name)
     if name == "Image" and kind == _MEDIA:
         return Image(described.get("mode"), described.get("decode", True)).field(field.name)
-    if name and (name.startswith("Array") or described.get("tensor")) and types.is_list(kind):
+    if name and (name.startswith("Array") or described.get("id") == types.TENSOR_AXIS) and types.is_list(kind):
         return field.with_type(_as_tensor(kind))
     if types.is_list(kind):
         child = _marked(kind.value_field, described.get("feature"))
@@ -112,11 +112,10 @@ def describe(field: pa.Field) -> Any:
         return None if None in parts.values() else parts
     if (inner := describe(kind.value_field)) is None:
         return None
-    return (
-        {"_type": "LargeList", "feature": inner}
-        if types.is_large(kind)
-        else {"_type": "List", "feature": inner, "length": feature.length, "tensor": types.is_tensor(kind)}
-    )
+    if types.is_large(kind):
+        return {"_type": "LargeList", "feature": inner}
+    mark = types.TENSOR_AXIS if types.is_tensor(kind) else None  # `datasets` takes any id, but no key of ours.
+    return {"_type": "List", "feature": inner, "length": feature.length, "id": mark}
 
 
 def metadata_for(schema: pa.Schema) -> dict[str, str]:

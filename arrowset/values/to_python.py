@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
-from itertools import pairwise, repeat
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from arrowset.values import arrays, types
-from arrowset.values.arrays import Column, NDArray
+from arrowset.values.arrays import Column
 from arrowset.values.images import decode_image
 from arrowset.values.json_text import decode_json
 
 Converter: TypeAlias = Callable[[Column], Any]
-
-_SHARED_INTEGERS = 2**18  # Above the size of any common vocabulary.
-_WORTH_SHARING = 20_000
 
 
 def python_converter(kind: pa.DataType) -> Converter:
@@ -42,7 +38,14 @@ def to_python(column: Column) -> list[Any]:
 
 def rows_of(names: Sequence[str], columns: Iterable[Iterable[Any]]) -> list[dict[str, Any]]:
     """Turn columns into one dict a row."""
-    return list(map(dict, map(zip, repeat(names), zip(*columns))))
+    rows: list[dict[str, Any]] = []
+    for name, column in zip(names, columns):  # A column at a time is twice as fast as `dict(zip(...))` for each row.
+        if not rows:
+            rows = [{name: value} for value in column]
+        else:
+            for row, value in zip(rows, column, strict=True):
+                row[name] = value
+    return rows
 
 
 def _converter(kind: pa.DataType) -> Converter:
@@ -79,7 +82,7 @@ def _list_converter(kind: pa.DataType) -> Converter:
         offsets, values = arrays.list_parts(array)
         cuts = offsets.tolist()
         if numeric and not values.null_count:
-            flat = _shared(arrays.numbers(values))
+            flat = arrays.numbers(values)
             if size:
                 return flat.reshape(-1, size).tolist()
             return [flat[start:stop].tolist() for start, stop in pairwise(cuts)]
@@ -87,18 +90,3 @@ def _list_converter(kind: pa.DataType) -> Converter:
         return [items[start:stop] for start, stop in pairwise(cuts)]
 
     return converted
-
-
-@cache
-def _integers(count: int) -> NDArray:
-    return np.arange(count).astype(object)
-
-
-def _shared(values: NDArray) -> NDArray:
-    """Look token ids up among ready-made Python integers, which is twice as fast as making and freeing each."""
-    if len(values) < _WORTH_SHARING or values.dtype.kind == "f" or values.itemsize == 1:
-        return values
-    highest = int(values.view(f"u{values.itemsize}").max())  # A negative number looks huge here.
-    if highest >= min(_SHARED_INTEGERS, np.iinfo(values.dtype).max):
-        return values
-    return _integers(1 << max(highest, 4095).bit_length()).take(values.astype(np.intp))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from arrowset.values.formats import TABLE_FORMATS, Format, Formatter
 from arrowset.values.infer import as_numpy, is_array_class
 from arrowset.views.rows import Rows, only, read, scan
 
-_ITERATION_BYTES = 2**20  # Python values take several times the room of Arrow's, and should stay in the cache.
+_ITERATION_BYTES = 2**21
+_CONVERTED_BYTES = 2**16  # Python values take several times the room of Arrow's, and should stay in the cache.
 
 
 def _out_of_range(index: int, length: int) -> RowIndexError:
@@ -64,15 +66,16 @@ def _as_indices(key: Any, length: int) -> Ints:
     return indices.astype(np.int64)
 
 
+def _formatted_row(rows: Rows, formatter: Formatter, index: int) -> Any:
+    return formatter.rows(rows.take(np.array([index])), 1)[0]
+
+
 class Reader:
     def __init__(self, rows: Rows, form: Format) -> None:
         self.rows = rows if form.columns is None else only(rows, form.shown(rows.schema.names))
         self._formatter, self._format = Formatter(self.rows.schema, form), form
         plain = form.type is None and form.transform is None
-        self.row: Callable[[int], Any] = self.rows.row if plain else self._formatted_row
-
-    def _formatted_row(self, index: int) -> Any:
-        return self._formatter.rows(self.rows.take(np.array([index])), 1)[0]
+        self.row: Callable[[int], Any] = self.rows.row if plain else partial(_formatted_row, self.rows, self._formatter)
 
     def get(self, key: Any) -> Any:
         """A row for an integer, and a batch for any other key."""
@@ -97,7 +100,9 @@ class Reader:
                     self._formatter.rows([part.slice(at, 1) for part in columns], 1) for at in range(len(table))
                 )
             else:
-                yield self._formatter.rows(columns, len(table))
+                step = max(16, len(table) * _CONVERTED_BYTES // max(table.nbytes, 1))
+                for at in range(0, len(table), step):
+                    yield self._formatter.rows([part.slice(at, step) for part in columns], min(step, len(table) - at))
 
     def batches(self, size: int, drop_last: bool) -> Iterator[Any]:
         """Yield consecutive batches. Small ones are cut from a larger read."""

@@ -15,7 +15,7 @@ from arrowset.store.folder import WritableFolder
 from arrowset.store.index_file import encode_index
 from arrowset.store.manifest import Group, Segment, Split
 from arrowset.store.shard_table import Shard
-from arrowset.store.shard_writer import BATCH_BYTES, ShardWriter
+from arrowset.store.shard_writer import ShardWriter
 from arrowset.store.splits import labelled
 from arrowset.store.staging import Staging
 from arrowset.views.indexed import Indexed, even_parts
@@ -84,7 +84,7 @@ class Saver:
         count = self._sharding.count
         writer = ShardWriter(self._staging, 2**62 if count else self._sharding.max_bytes)
         for start, stop in even_parts(len(run), count or 1):
-            for _, table in scan(rows, run.start + start, run.start + stop, BATCH_BYTES * 7 // 8):
+            for _, table in scan(rows, run.start + start, run.start + stop):
                 writer.write(table)
                 self._advance(len(table), rows)
             writer.end_shard()

@@ -22,8 +22,9 @@ from arrowset.views.rows import Rows, picked
 
 
 class Stored(Rows):
-    # For `row`: the arena that the readers are for, which record batches they serve, the readers, and their nodes.
-    _plan: tuple[object, bytearray, list[tuple[str, Any]], int] = (None, bytearray(), [], 0)
+    # For `row`: the arena that the readers are for, the record batches that they serve, the readers, their number of
+    # nodes, and the catalog's `bounds` and `search_bounds`. It is one tuple, so that threads see it change at once.
+    _plan: tuple[Any, ...] = (None, b"", [], 0, (), 63, (0, 0))
 
     def __init__(self, shards: ShardSet, columns: Sequence[int], schema: pa.Schema) -> None:
         self.shards, self.columns, self.schema, self.num_rows = shards, columns, schema, shards.num_rows
@@ -54,31 +55,33 @@ class Stored(Rows):
         return self.shards.slice(start, stop, self.columns, self._fields) if self.columns else []
 
     def row(self, index: int) -> dict[str, Any]:
-        shards = self.shards
-        arena, bounds = shards.arena, shards.catalog.bounds
-        batch = bisect_right(bounds, index) - 1
-        token, ready, readers, _ = self._plan
+        arena = self.shards.arena
+        token, ready, readers, _, bounds, shift, first = self._plan
+        near = index >> shift
+        batch = bisect_right(bounds, index, first[near], first[near + 1]) - 1
         if token is not arena.token or not ready[batch]:
-            arena, readers = self._prepared(index)
+            arena, batch, readers = self._prepared(index)
+            bounds = self.shards.catalog.bounds
         index -= bounds[batch]
         row = {}
         try:
             for name, read in readers:
                 row[name] = read(batch, index)
         except Damage as damage:
-            raise shards.damaged(damage, batch) from None
+            raise self.shards.damaged(damage, batch) from None
         return row
 
-    def _prepared(self, index: int) -> tuple[Arena, list[tuple[str, Any]]]:
+    def _prepared(self, index: int) -> tuple[Arena, int, list[tuple[str, Any]]]:
         arena, batches, _ = self.shards.located(np.array([index]), self.columns)
-        mapped = [arena.columns[column] for column in self.columns]
-        token, ready, readers, nodes = self._plan
-        if token is not arena.token or nodes != sum(len(column.nodes) for column in mapped):
-            ready, nodes = bytearray(self.shards.catalog.batches), sum(len(column.nodes) for column in mapped)
+        catalog, plan, mapped = self.shards.catalog, self._plan, [arena.columns[column] for column in self.columns]
+        nodes = sum(len(column.nodes) for column in mapped)
+        if plan[0] is not arena.token or plan[3] != nodes:
             readers = [(field.name, column.value_reader(field)) for field, column in zip(self._fields, mapped)]
-            self._plan = arena.token, ready, readers, nodes
-        ready[batches[0]] = True
-        return arena, readers
+            plan = arena.token, bytearray(catalog.batches), readers, nodes, catalog.bounds, 63, (0, catalog.batches)
+        elif plan[5] == 63:  # More than one row is being read, so a faster search is worth setting up.
+            plan = *plan[:5], *catalog.search_bounds
+        plan[1][batches[0]], self._plan = True, plan
+        return arena, int(batches[0]), plan[2]
 
     def project(self, schema: pa.Schema, sources: Sequence[int | None]) -> Rows:
         columns = picked(self.columns, sources)

@@ -122,7 +122,8 @@ def granular(path, rows):
     import granular
 
     spec = {"id": "int", "label": "int", "text": "utf8", "input_ids": "bytes", "emb": "bytes"}
-    with granular.ShardedDatasetWriter(path, spec, granular.encoders, shardlen=rows // 10) as writer:
+    encoders = {**granular.encoders, "int": lambda value: value.to_bytes(8)}
+    with granular.ShardedDatasetWriter(path, spec, encoders, shardlen=rows // 10) as writer:
         for id, label, text, tokens, emb in arrays(rows, *spec):
             row = {
                 "id": int(id),

@@ -113,7 +113,8 @@ def mixing():
         seconds, _ = race(
             {"arrowset": partial(fresh, cold_epoch, path, options, 100 if options.get("shuffle") is True else None)}, 3
         )
-        yield f"| `{', '.join(f'{name}={value!r}' for name, value in options.items()) or 'shuffle=False'}` | {classes:.0f} | {1 / seconds:,.0f} |"
+        shown = ", ".join(f"{name}={value!r}" for name, value in options.items()) or "shuffle=False"
+        yield f"| `{shown}` | {classes:.0f} | {1 / seconds:,.0f} |"
 
 
 def first_batch(library, url, options):

@@ -119,7 +119,7 @@ def of_grain(kind):
 def of_granular(kind):
     import granular
 
-    decoders = {**granular.decoders, "int": lambda value: int(granular.decoders["int"](value))}
+    decoders = {**granular.decoders, "int": int.from_bytes}
     reader, names = granular.ShardedDatasetReader(data.granular(ROWS), decoders), data.RECORDS[kind][0]
 
     def vectors(rows):
@@ -145,7 +145,7 @@ def same_columns(a, b):
 
 
 def random_reads(target, job, kind, goals, sources, **more):
-    """Each peer reads from 10 shards, where it is fastest. Every round draws new rows, and all pages are mapped first."""
+    """Each peer reads from 10 shards, where it is fastest. Every round draws new rows."""
     columns, random = list(data.RECORDS[kind][0]), np.random.default_rng(0)
     form = None if kind == "text" else "numpy"
     makers = {name: partial(of_library, "arrowset", path, columns, form) for name, path in sources.items()} | {
@@ -156,20 +156,28 @@ def random_reads(target, job, kind, goals, sources, **more):
         **more,
     }
     readers = {name: make() for name, make in makers.items() if installed(name)}
-    draw = lambda count: (
-        random.integers(0, ROWS, count * 30).tolist()
-        if kind == "text"
-        else list(random.integers(0, ROWS, (count, 256)))
-    )  # noqa: E731
-    for name, read in readers.items():
-        for key in draw(20 if name == "Lance" else 4000 if kind == "text" else 400):
-            read(key)
+
+    def draw(count):
+        return (
+            random.integers(0, ROWS, count * 30).tolist()
+            if kind == "text"
+            else list(random.integers(0, ROWS, (count, 256)))
+        )
+
+    def pace(read, seconds):
+        """Read for that long, and return the seconds a read."""
+        spent = count = 0
+        while spent < seconds:
+            keys = draw(10)
+            spent, count = spent + timed(partial(all, map(read, keys)))[0], count + len(keys)
+        return spent / count
+
+    for read in readers.values():
+        pace(read, 2)
     probe = draw(1)[0]
 
     def contender(name):
-        keys, read = draw(10 if name == "Lance" else 100), readers[name]
-        seconds, _ = timed(lambda: all(map(read, keys)))
-        return seconds / len(keys), read(probe)
+        return pace(readers[name], 0.2), readers[name](probe)
 
     first, *_ = sources
     ours, others = race(
@@ -205,10 +213,13 @@ def target_5():
 
 
 def cold_rows(library, path):
+    """Opening counts, since `datasets` pages in much of the data while it opens."""
+    importlib.import_module(library)
+    keys, columns = np.random.default_rng(0).integers(0, ROWS, (20, 256)), ["label", "emb"]
     chill(path)
-    read = of_lance(path, ["label", "emb"]) if library == "lance" else of_library(library, path, ["label", "emb"])
-    keys = np.random.default_rng(0).integers(0, ROWS, (20, 256))
-    seconds, batches = timed(lambda: list(map(read, keys)))
+    seconds, batches = timed(
+        lambda: list(map(of_lance(path, columns) if library == "lance" else of_library(library, path, columns), keys))
+    )
     return seconds / keys.size, batches[-1]
 
 

@@ -161,7 +161,7 @@ def test_ray_finishes_after_a_worker_is_killed(tmp_path):
         import os, pathlib, signal
         import arrowset, ray
 
-        ray.init(address="local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=10**8)
+        ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=10**8)
         marker = pathlib.Path("killed").resolve()
 
         def function(row):

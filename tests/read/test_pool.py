@@ -37,7 +37,8 @@ def test_70000_shards_with_64_descriptors_threads_and_a_fork(tmp_path):
             for _ in range(rounds):
                 picks = random.integers(0, 70_000, 500)
                 want = (picks % 700).tolist()
-                if dataset[picks] != {"id": want, "text": list(map(str, want))} or dataset[int(picks[0])]["id"] != want[0]:
+                expected = {"id": want, "text": list(map(str, want))}
+                if dataset[picks] != expected or dataset[int(picks[0])]["id"] != want[0]:
                     failures.append(seed)
 
         threading.excepthook = failures.append
@@ -86,3 +87,12 @@ def test_hints_cover_each_range_and_merge_neighbours():
     starts = np.array([100 * page + 5, 10 * page + 1, 10 * page + 9, 50 * page])
     table = readahead._requests(starts, starts + np.array([2**17, 3, page, 0]))
     assert table.tolist() == [[10 * page, page + 9], [100 * page, 2**17], [100 * page + 2**17, 5]]
+
+
+def test_shards_that_are_in_use_push_out_those_that_are_not(tmp_path, monkeypatch):
+    monkeypatch.setattr("arrowset.read.pool.limit", 100)
+    monkeypatch.setattr("arrowset.read.pool.is_tight", False)
+    idle, busy = (saved(tmp_path / name, {"id": range(80)}, shards=80) for name in ("idle", "busy"))
+    for dataset in (idle, busy):
+        assert [dataset[row]["id"] for row in range(80)] == list(range(80))
+    assert len(busy._rows.shards.arena.mappings) == 80

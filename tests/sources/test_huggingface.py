@@ -204,3 +204,17 @@ def test_compressed_streams_are_copied_and_damaged_folders_refused(tmp_path):
     (tmp_path / "state.json").write_text(json.dumps({"_data_files": [{"filename": "../secret.arrow"}]}))
     with pytest.raises(arrowset.CorruptDatasetError, match="outside its folder"):
         load_from_disk(tmp_path)
+
+
+def test_a_remote_folder_is_downloaded_and_a_change_is_noticed(s3_server):
+    url = s3_server.url()
+    for count in (5, 6):
+        splits = datasets.DatasetDict(train=datasets.Dataset.from_dict({"id": range(count)}))
+        splits.save_to_disk(url, storage_options=s3_server.options)
+        assert ids(load_from_disk(url, storage_options=s3_server.options)["train"]) == list(range(count))
+
+
+def test_datasets_reads_the_features_in_our_parquet_files(rich, tmp_path):
+    load_from_disk(rich).add_column("v", np.ones((1, 2, 2))).to_parquet(path := str(tmp_path / "rows.parquet"))
+    theirs = datasets.load_dataset("parquet", data_files=path, split="train", cache_dir=str(tmp_path / "cache"))
+    assert theirs[0] == {**datasets.load_from_disk(rich)[0], "v": [[1, 1], [1, 1]]}

@@ -157,7 +157,7 @@ class PowerLoss:
             yield from self.files(child, f"{prefix}{name}/") if is_directory else [(prefix + name, child)]
 
     def states(self):
-        """Only what was flushed; and the worst mix, where manifests' names and deletions got through and nothing else."""
+        """Only what was flushed; and the worst mix, where manifests' names and deletions got through too."""
         with self.lock:
             flushed = dict(self.files(self.root.stat().st_ino))
             worst = {name: inode for name, inode in flushed.items() if (self.root / name).exists()}

@@ -97,7 +97,8 @@ def test_torchrun_stops_on_two_processes_and_resumes_on_three(tmp_path):
 
         distributed.init_process_group("gloo")
         rank, world = distributed.get_rank(), distributed.get_world_size()
-        loader = arrowset.Loader(arrowset.load_from_disk("data"), 4, shuffle=True, format="torch", rank=rank, world_size=world)
+        dataset = arrowset.load_from_disk("data")
+        loader = arrowset.Loader(dataset, 4, shuffle=True, format="torch", rank=rank, world_size=world)
         state, seen = pathlib.Path("state.json"), []
         if state.exists():
             loader.load_state_dict(json.loads(state.read_text()))
