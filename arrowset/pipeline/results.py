@@ -159,7 +159,7 @@ class _Run:
         """Name the result by its values, since the same code may give other values each time that it runs."""
         job, ours = self._work.job, self._work.folder
         size = sum(file.bytes for part in parts for _, file in part.files())
-        if size > _HASHED_BY_VALUE or ours.is_remote:
+        if size > _HASHED_BY_VALUE or ours.is_remote or not job.runs_user_code:  # Files are cut alike every time.
             values: Any = [receipt.split.fingerprint for receipt in self.receipts]
         else:
             values = values_fingerprint(job.new_values(rows, concatenated(parts), self.receipts))

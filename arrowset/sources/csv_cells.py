@@ -6,73 +6,69 @@ import csv
 import io
 from collections.abc import Iterator
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from arrowset.sources.csv_layout import CsvOptions, Layout
-from arrowset.sources.lines import LONGEST_LINE, count_lines
-from arrowset.sources.reader import BATCH_BYTES, Reading
+from arrowset.sources.lines import count_lines
+from arrowset.sources.reader import BATCH_BYTES, Reading, parsed_ahead
 from arrowset.values import arrays
 from arrowset.values.infer import infer
-
-_SMALLEST_THREAD_BLOCK = 2**21
 
 
 def cell_tables(
     blocks: Iterator[bytes], layout: Layout, options: CsvOptions, reading: Reading
 ) -> Iterator[list[pa.Array]]:
     """Yield the rows in `blocks`, which start after the header, as columns of text. An empty cell is null."""
-    dialect, line, pending = layout.dialect, layout.first_line, b""
-    plain = not (dialect["skipinitialspace"] or dialect["escapechar"] or options.comment)
-    for block in blocks:
-        pending += block
-        whole = _whole_rows(pending, dialect) if plain and len(pending) <= LONGEST_LINE + 2 * BATCH_BYTES else None
-        columns = None if whole is None else _with_arrow(pending, *whole[:2], layout, options)
-        if whole is None or columns is None:
-            break
-        yield columns
-        line, pending = line + whole[2], pending[whole[0] :]
-    if pending:
-        yield from _with_python(chain([pending], blocks), line, layout, options, reading)
+    dialect, line, rest = layout.dialect, layout.first_line, list[bytes]()
+    is_plain = not (dialect["skipinitialspace"] or dialect["escapechar"] or options.comment)
+    whole = _whole_rows(blocks, dialect, rest) if is_plain else iter(())
+    for block, (columns, lines) in parsed_ahead(
+        lambda rows: (_with_arrow(rows, layout, options), count_lines(rows)), whole
+    ):
+        yield from _with_python(iter([block]), line, layout, options, reading) if columns is None else [columns]
+        line += lines
+    yield from _with_python(chain(rest, blocks), line, layout, options, reading)
 
 
-def _whole_rows(block: bytes, dialect: dict[str, object]) -> tuple[int, int, int] | None:
-    """Return the bytes of the complete rows, the longest row, and the lines. None unless every quote is in order.
+def _whole_rows(blocks: Iterator[bytes], dialect: dict[str, Any], rest: list[bytes]) -> Iterator[bytes]:
+    """Yield blocks that end outside quotes, until a quote is out of place. What was read beyond is left in `rest`.
 
     Arrow's parser would drop a stray quote, or let it swallow the lines that follow.
     """
-    data, quote = np.frombuffer(block, np.uint8), ord(str(dialect["quotechar"]))
-    breaks = ends = np.flatnonzero(data == ord("\n"))
-    if dialect["quoting"] != csv.QUOTE_NONE and len(quotes := np.flatnonzero(data == quote)):
-        allowed = np.zeros(256, np.bool_)
-        allowed[[quote, ord(str(dialect["delimiter"])), ord("\r"), ord("\n")]] = True
-        beside = quotes + 1
-        beside[::2] -= 2
-        if not allowed[data.take(beside, mode="clip")].all():
-            return None
-        ends = breaks[quotes.searchsorted(breaks) % 2 == 0]
-        if len(quotes) % 2:
-            size = int(ends[-1]) + 1 if len(ends) else 0
-            return size, int(np.diff(ends, prepend=0).max(initial=0)), int(breaks.searchsorted(size))
-    return len(block), int(np.diff(ends, prepend=0, append=len(block)).max()), len(breaks) or count_lines(block)
+    quote, allowed, pending = ord(dialect["quotechar"]), np.zeros(256, np.bool_), b""
+    allowed[[quote, ord(dialect["delimiter"]), ord("\r"), ord("\n")]] = True
+    for block in blocks:
+        pending += block
+        data, size = np.frombuffer(pending, np.uint8), len(pending)
+        if dialect["quoting"] != csv.QUOTE_NONE and len(quotes := np.flatnonzero(data == quote)):
+            beside = quotes + 1
+            beside[::2] -= 2  # What comes before an opening quote, and after a closing one.
+            if not allowed[data.take(beside, mode="clip")].all():
+                break
+            if len(quotes) % 2:
+                breaks = np.flatnonzero(data == ord("\n"))
+                size = int(breaks[quotes.searchsorted(breaks) % 2 == 0].max(initial=-1)) + 1
+                if not size and len(pending) > BATCH_BYTES:  # Scanning it again for every block would be quadratic.
+                    break
+        if size:
+            yield pending[:size]
+        pending = pending[size:]
+    rest.append(pending)
 
 
-def _with_arrow(block: bytes, size: int, longest: int, layout: Layout, options: CsvOptions) -> list[pa.Array] | None:
+def _with_arrow(block: bytes, layout: Layout, options: CsvOptions) -> list[pa.Array] | None:
     dialect, names = layout.dialect, [str(at) for at in range(len(layout.names))]
-    if not size:
-        return [pa.nulls(0, pa.string()) for _ in names]
-    quote = dialect["quoting"] != csv.QUOTE_NONE and dialect["quotechar"].encode() in block and dialect["quotechar"]
+    quote = dialect["quoting"] != csv.QUOTE_NONE and dialect["quotechar"]
     try:
         table = arrow_csv.read_csv(
-            pa.BufferReader(pa.py_buffer(block)[:size]),
-            arrow_csv.ReadOptions(column_names=names, block_size=max(_SMALLEST_THREAD_BLOCK, longest + 2)),
+            pa.BufferReader(block),
+            arrow_csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
             arrow_csv.ParseOptions(
-                delimiter=dialect["delimiter"],
-                quote_char=quote,
-                newlines_in_values=bool(quote),
-                ignore_empty_lines=options.skip_blank_lines,
+                delimiter=dialect["delimiter"], quote_char=quote, ignore_empty_lines=options.skip_blank_lines
             ),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),

@@ -12,13 +12,13 @@ from typing import Any
 
 from arrowset.sources.inputs import InputFile
 from arrowset.sources.json_document import Document
-from arrowset.sources.json_lines import FastLines
+from arrowset.sources.json_lines import GIVE_UP, FastLines
 from arrowset.sources.lines import LineNumbers, TextReader, wrong_encoding
-from arrowset.sources.reader import BATCH_BYTES, Piece, Reading
+from arrowset.sources.reader import BLOCK_BYTES, Piece, Reading, parsed_ahead
 from arrowset.values import types
 from arrowset.values.row_buffer import columns_of
 
-_PYTHON_BYTES = BATCH_BYTES // 8  # Python objects take several times the room of their text.
+_PYTHON_BYTES = BLOCK_BYTES
 _HEAD = 2**16
 
 
@@ -53,26 +53,21 @@ class Json(TextReader):
 
     def _line_batches(self, reading: Reading) -> Iterator[Any]:
         numbers, fast = LineNumbers(self, reading.piece), FastLines()
-        exact_objects = any(map(types.needs_decoding, reading.declared.values()))
-        misses = 2 if exact_objects else 0
-        for number, block in enumerate(
-            self.blocks(reading.piece, on_bad_line=reading.broken if reading.skips else None)
-        ):
-            table = fast.table(block) if misses < 2 else None
-            misses = 0 if table is not None else misses + 1
+        fast.misses = GIVE_UP * any(
+            map(types.needs_decoding, reading.declared.values())
+        )  # Only Python keeps 1 beside 1.5.
+        blocks = self.blocks(reading.piece, on_bad_line=reading.broken if reading.skips else None)
+        for number, (block, table) in enumerate(parsed_ahead(fast.table, blocks)):
             if table is not None:
                 yield table
                 continue
-            rows, size = [], 0
+            rows = []
             for at, line in enumerate(block.decode().split("\n" if b"\n" in block else "\r")):
                 row, problem = _parsed_line(line)
                 if problem:
                     reading.broken(numbers.first_line(number) + at, problem)
                 elif row is not None:
                     rows.append(row)
-                if (size := size + len(line)) > _PYTHON_BYTES:
-                    yield columns_of(rows)
-                    rows, size = [], 0
             yield columns_of(rows)
 
     def _document_batches(self, file: InputFile) -> Iterator[Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.json as arrow_json
@@ -9,61 +11,59 @@ import pyarrow.json as arrow_json
 from arrowset.errors import SchemaError
 from arrowset.values import arrays, types
 
-_MOST_BRACKETS = 2000  # On a line. Arrow's parser recurses without a limit, and this many cannot overflow its stack.
-_SMALLEST_THREAD_BLOCK = 2**20
+_MOST_BRACKETS = 4000  # On a line. Arrow's parser recurses without a limit, and this many cannot overflow its stack.
+GIVE_UP = 3  # Blocks in a row that Python had to parse again.
 
 
 class FastLines:
     """Arrow reads dates out of strings, rounds huge integers and fills absent keys with nulls. Each is caught here."""
 
     def __init__(self) -> None:
-        self._schema: pa.Schema | None = None  # Set once a string was taken for a date.
+        self.misses = 0
+        self._schema: pa.Schema | None = None  # Of an earlier block. Parsing is faster when the types are known.
 
     def table(self, block: bytes) -> pa.Table | None:
         """Return the block's rows, or None if Python has to parse it."""
-        longest = _longest_line_if_safe(block)
-        if longest is None:
-            return None
-        try:
-            table = self._parsed(block, longest)
-            table.validate(full=True)
-        except (pa.ArrowException, SchemaError):
-            self._schema = None
-            return None
-        return (
-            table
-            if table.num_columns and all(_is_exact(chunk, 0) for column in table.columns for chunk in column.chunks)
-            else None
-        )
-
-    def _parsed(self, block: bytes, longest: int) -> pa.Table:
-        reading = arrow_json.ReadOptions(block_size=max(_SMALLEST_THREAD_BLOCK, longest + 2))
-        table = arrow_json.read_json(
-            pa.BufferReader(block), reading, arrow_json.ParseOptions(explicit_schema=self._schema)
-        )
-        for field in table.schema:
-            types.plain_type(field.type)  # Refuses what is nested too deeply.
-        if not any(pa.types.is_timestamp(part.type) for field in table.schema for part in types.descendants(field)):
+        table = self._parsed(block) if self.misses < GIVE_UP and _is_safe(block) else None
+        if table and table.num_columns and all(_is_exact(arrays.whole(column), 0) for column in table.columns):
+            self.misses = 0
             return table
-        self._schema = pa.schema(map(_dates_as_text, table.schema))
-        return self._parsed(block, longest)
+        self.misses += 1
+        return None
+
+    def _parsed(self, block: bytes) -> pa.Table | None:
+        with suppress(pa.ArrowException):
+            if self._schema is not None:
+                return _read(block, self._schema)
+        with suppress(pa.ArrowException, SchemaError):
+            table = _read(block, None)
+            schema = self._schema = pa.schema([_dates_as_text(field) for field in table.schema])
+            return table if schema == table.schema else _read(block, schema)
+        return None
 
 
-def _longest_line_if_safe(block: bytes) -> int | None:
-    """Return the longest line's length, if each line is braced as one object and is not nested deeply."""
+def _read(block: bytes, schema: pa.Schema | None) -> pa.Table:
+    parsing = arrow_json.ParseOptions(schema, unexpected_field_behavior="infer" if schema is None else "error")
+    table = arrow_json.read_json(pa.BufferReader(block), arrow_json.ReadOptions(False, len(block) + 1), parsing)
+    for field in table.schema:
+        types.plain_type(field.type)  # Refuses what is nested too deeply.
+    table.validate(full=True)
+    return table
+
+
+def _is_safe(block: bytes) -> bool:
+    """Whether each line is braced as one object, and is not nested deeply."""
     data = np.frombuffer(block, np.uint8)
     ends = np.append(np.flatnonzero(data == ord("\n")), len(data))
     starts = np.append(0, ends[:-1] + 1)
-    ends -= (ends > starts) & (data[ends - 1] == ord("\r"))
+    ends -= (ends > starts) & (data.take(ends - 1, mode="clip") == ord("\r")) if block else 0
     starts, ends = starts[ends > starts], ends[ends > starts]
     if not len(starts) or (data[starts] != ord("{")).any() or (data[ends - 1] != ord("}")).any():
-        return None
-    longest = int((ends - starts).max())
-    if longest > 2 * _MOST_BRACKETS:
-        opening = np.flatnonzero((data | 0x20) == ord("{"))  # "[" differs from "{" in that bit alone.
-        if np.diff(opening.searchsorted(np.append(0, ends))).max() > _MOST_BRACKETS:
-            return None
-    return longest
+        return False
+    if (ends - starts).max() <= _MOST_BRACKETS:
+        return True
+    opening = (data | 0x20) == ord("{")  # "[" differs from "{" in that bit alone.
+    return bool(np.diff(np.flatnonzero(opening).searchsorted(np.append(0, ends))).max() <= _MOST_BRACKETS)
 
 
 def _dates_as_text(field: pa.Field) -> pa.Field:

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO
 
+import numpy as np
+
 from arrowset.errors import ArgumentError, FileFormatError
 from arrowset.sources.inputs import InputFile
-from arrowset.sources.reader import BATCH_BYTES, Piece, Reader, even_pieces
+from arrowset.sources.reader import BLOCK_BYTES, Piece, Reader, even_pieces
 
 LONGEST_LINE = 256 * 2**20
 TOO_LONG = f"is longer than the limit of {LONGEST_LINE >> 20} MiB."
@@ -35,7 +37,7 @@ class LineNumbers:
 
 
 def count_lines(block: bytes) -> int:
-    return block.count(b"\n") or block.count(b"\r")
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) or block.count(b"\r")
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class TextReader(Reader):
         pieces = even_pieces(file, file.size)
         return pieces if len(pieces) > 1 and self._is_utf8 else [Piece(file, file.size)]
 
-    def raw_blocks(self, piece: Piece, size: int = BATCH_BYTES) -> Iterator[bytes]:
+    def raw_blocks(self, piece: Piece, size: int = BLOCK_BYTES) -> Iterator[bytes]:
         with piece.file.open() as stream:
             read: Callable[[int], bytes] = stream.read
             readline: Callable[[int], bytes] = stream.readline
@@ -79,7 +81,7 @@ class TextReader(Reader):
                 yield block
 
     def blocks(
-        self, piece: Piece, size: int = BATCH_BYTES, on_bad_line: Callable[[int, str], None] | None = None
+        self, piece: Piece, size: int = BLOCK_BYTES, on_bad_line: Callable[[int, str], None] | None = None
     ) -> Iterator[bytes]:
         """Yield whole lines of valid UTF-8, without a byte-order mark. Lines given to `on_bad_line` come out empty."""
         lines = LineNumbers(self, piece)

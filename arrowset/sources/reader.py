@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from itertools import chain, islice
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import pyarrow as pa
 
+from arrowset.pipeline.diagnosis import usable_cores
 from arrowset.sources.inputs import InputFile
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 PIECE_BYTES = 64 * 2**20
 BATCH_BYTES = 16 * 2**20
+BLOCK_BYTES = 2 * 2**20  # Of text. It is scanned several times, so it should stay in the processor's cache.
 
 
 class Piece(NamedTuple):
@@ -58,6 +66,22 @@ class Reader(ABC):
 
     def require_settled(self, schema: pa.Schema, declared: Mapping[str, pa.Field]) -> None:  # noqa: B027
         """Raise `SchemaError` if the final schema shows that the files have to be read again."""
+
+
+def parsed_ahead(parse: Callable[[T], U], blocks: Iterator[T]) -> Iterator[tuple[T, U]]:
+    """Yield each block with its result, in order, while threads parse the next few."""
+    first = list(islice(blocks, 2))
+    if len(first) < 2:
+        yield from ((block, parse(block)) for block in first)
+        return
+    count = min(usable_cores(), 8)
+    with ThreadPoolExecutor(count, "arrowset-parse") as threads:
+        pending = ((block, threads.submit(parse, block)) for block in chain(first, blocks))
+        queue = deque(islice(pending, count))
+        while queue:
+            block, future = queue.popleft()
+            queue.extend(islice(pending, 1))
+            yield block, future.result()
 
 
 def even_pieces(file: InputFile, total: int) -> list[Piece]:

@@ -39,9 +39,12 @@ class Text(TextReader):
         if self.sample_by == "line":
             yield from map(self._lines, blocks)
             return
-        rest = b""
+        rest = bytearray()
         for block in blocks:
-            *whole, rest = (rest + block).split(b"\n\n") if self.sample_by == "paragraph" else [rest + block]
+            rest += block
+            whole = []
+            if self.sample_by == "paragraph" and b"\n\n" in rest[-len(block) - 1 :]:
+                *whole, rest = rest.split(b"\n\n")
             if len(rest) > LONGEST_LINE:
                 raise reading.piece.file.error(f"a {self.sample_by} {TOO_LONG}")
             yield _table([paragraph for paragraph in whole if paragraph])
@@ -63,5 +66,5 @@ def _with_plain_line_ends(block: bytes) -> bytes:
     return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
 
 
-def _table(texts: list[bytes]) -> pa.Table:
+def _table(texts: list[bytearray]) -> pa.Table:
     return pa.Table.from_arrays([arrays.from_strings(texts, pa.binary()).view(pa.string())], ["text"])
