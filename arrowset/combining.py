@@ -9,6 +9,7 @@ from arrowset.errors import ArgumentError, ArgumentTypeError, one_of, whole_numb
 from arrowset.pipeline.results import Result
 from arrowset.store.files import digest
 from arrowset.values.formats import Format
+from arrowset.values.widen import require_same_labels
 from arrowset.views.concatenated import concatenated
 from arrowset.views.mixed import mixed
 from arrowset.views.rows import Rows
@@ -25,6 +26,7 @@ def concatenate_datasets(dsets: Iterable[Dataset], *, axis: int = 0) -> Dataset:
     if len(parts) == 1:
         return Dataset(parts[0]._view, parts[0]._format)
     rows = [part._rows for part in parts]
+    require_same_labels(part.schema for part in parts if not axis)
     return _combined(parts, zipped(rows) if axis else concatenated(rows), "zip" if axis else "concatenate")
 
 
@@ -41,6 +43,7 @@ def interleave_datasets(
     "all_exhausted_without_replacement" gives every row once: a dataset that runs out drops out.
     """
     parts, seed = _checked(datasets), whole_number("seed", seed or 0, None)
+    require_same_labels(part.schema for part in parts)
     shares = None if probabilities is None else [float(share) for share in probabilities]
     rows = mixed([part._rows for part in parts], shares, seed, stopping_strategy)
     return _combined(parts, rows, "interleave", shares, seed, stopping_strategy)

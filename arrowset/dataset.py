@@ -33,7 +33,7 @@ from arrowset.views import by_value, columns, train_test
 from arrowset.views.committing import Destination, scope_of
 from arrowset.views.indexed import even_part, indexed, sliced
 from arrowset.views.indexes import Cycle, from_array
-from arrowset.views.lazy_column import LazyColumn
+from arrowset.views.lazy_column import LazyColumn, TransformedColumn
 from arrowset.views.opening import temporary
 from arrowset.views.packed import Packed, Packing
 from arrowset.views.reader import Reader, record_batches, selection
@@ -68,10 +68,6 @@ class Dataset:
         return self._derived(
             rows, *recipe, form=self._format.following(self._rows.schema.names, rows.schema.names, names)
         )
-
-    def _identity(self) -> Any:
-        """What a function's fingerprint takes of a dataset that it uses."""
-        return self.fingerprint, vars(self._format)
 
     # In
 
@@ -205,6 +201,8 @@ class Dataset:
             return self._reader.row(key)
         if not isinstance(key, str):
             return self._reader.get(key)
+        if self._format.transform is not None:
+            return TransformedColumn(self._reader, key)
         column = LazyColumn(only(self._rows, key), self._format)
         return column[:] if self._format.type in TABLE_FORMATS else column
 
@@ -333,6 +331,7 @@ class Dataset:
         """Return the rows ordered by columns. Equal rows keep their order."""
         only_tuning("sort", tuning, "load_from_cache_file")
         names = names_of(column_names)
+        reverse = list(map(bool, reverse)) if isinstance(reverse, Iterable) else bool(reverse)
         return self._derived(
             by_value.sorted_by(self._rows, names, reverse, null_placement), "sort", names, reverse, null_placement
         )

@@ -9,7 +9,7 @@ from typing import Any
 from arrowset.combining import concatenate_datasets
 from arrowset.dataset import Dataset
 from arrowset.dataset_dict import DatasetDict
-from arrowset.errors import ArgumentError, DatasetNotFoundError
+from arrowset.errors import ArgumentError, DatasetNotFoundError, one_of
 from arrowset.pipeline.results import opened
 from arrowset.sources import huggingface_folder
 from arrowset.store import files, versions
@@ -98,6 +98,7 @@ def _joined(parts: list[Any]) -> Any:
 
 def load_dataset(
     path: str,
+    name: None = None,
     *,
     data_files: Any = None,
     data_dir: Any = None,
@@ -121,8 +122,10 @@ def load_dataset(
     from arrowset.sources.load import Loading, reader_for
     from arrowset.sources.split_names import portions
 
+    split = split if split is None or isinstance(split, list | tuple) else str(split)  # Such as datasets.Split.TRAIN.
     size = None if max_shard_size is None else files.parse_size(max_shard_size)
     reader, declared = reader_for(path, options), declared_fields(features)
+    one_of("A configuration name", name, (None,))
     loading = Loading(
         reader, declared, on_error, source_column, label_column, storage_options or {}, num_proc, cache_dir, size
     )

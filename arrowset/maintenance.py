@@ -6,7 +6,14 @@ import datetime
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from arrowset.errors import ArgumentError, CommitConflictError, DatasetExistsError, DatasetNotFoundError
+from arrowset.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    CommitConflictError,
+    DatasetExistsError,
+    DatasetNotFoundError,
+    whole_number,
+)
 from arrowset.pipeline.progress import Progress
 from arrowset.store import files, versions
 from arrowset.store import vacuum as vacuuming
@@ -87,7 +94,7 @@ def verify(path: Any, version: int | str | None = None, *, num_proc: int = 8, st
 
     check = Verification(open_folder(path, storage_options), version)
     with Progress("Verifying", sum(file.bytes for file in check.files), "B") as progress:
-        check.run(num_proc, progress.advance)
+        check.run(whole_number("num_proc", num_proc, 1), progress.advance)
     return len(check.files)
 
 
@@ -103,6 +110,8 @@ def vacuum(
     A number counts days. It spares the newest version, tags, parts, resumable work and running writers. It cannot see
     readers, so choose an age above your longest job.
     """
+    if not isinstance(older_than, datetime.timedelta | int | float):
+        raise ArgumentTypeError(f"older_than must be a number of days or a timedelta, not {older_than!r}.")
     age = older_than if isinstance(older_than, datetime.timedelta) else datetime.timedelta(days=older_than)
     if age < datetime.timedelta(0):
         raise ArgumentError(f"older_than must not be negative, but is {older_than}.")
@@ -138,6 +147,7 @@ def compact(path: Any, max_shard_size: int | str | None = None, *, storage_optio
                 if now is None or (on_top := rebased(transaction.staging, base.splits[name], split, now)) is None:
                     raise CommitConflictError(f"{folder.location} was rewritten during this compaction. Run it again.")
                 changed[name] = on_top
-            return newest._replace(splits=changed, operation="compact")
+            provenance = {name: value for name, value in newest.provenance.items() if name != "parts"}
+            return newest._replace(splits=changed, operation="compact", provenance=provenance)
 
         return transaction.commit(change).version

@@ -17,6 +17,7 @@ from arrowset.store.locations import open_folder
 from arrowset.store.manifest import Manifest, Split
 from arrowset.store.parts import read_parts
 from arrowset.store.shard_writer import ShardWriter
+from arrowset.values import types
 from arrowset.values.encode import Encoder, is_frame
 from arrowset.values.features import declared_fields
 from arrowset.values.row_buffer import RowBuffer
@@ -49,7 +50,11 @@ class Writer:
         self._transaction = self._destination.begin([self._name])
         base = self._transaction.base if mode == "append" else None
         existing = base.splits.get(self._destination.target(base, self._name)) if base else None
-        self._encoder = Encoder(declared, {field.name: field for field in existing.schema} if existing else {})
+        known = {field.name: field for field in existing.schema} if existing else {}
+        fixed = {
+            name: field for name, field in known.items() if types.all_label_names(field) or types.is_json(field.type)
+        }
+        self._encoder = Encoder(fixed | declared, known)
         self._shards, self._buffer = ShardWriter(self._transaction.staging, size), RowBuffer()
         self._state = "open"
         self.version: int | None = None
@@ -122,7 +127,8 @@ def save(views: Mapping[str, tuple[Result, Sharding]], destination: Destination)
         }
         notes = {name: view.notes for name, (view, _) in views.items() if view.notes}
         manifest = destination.commit(transaction, splits, {"notes": notes} if notes else None)
-    if manifest.version > 1 and destination.mode == "overwrite":
+    replaced = transaction.base and (destination.scope != "splits" or transaction.base.splits.keys() & views.keys())
+    if manifest.version and replaced and destination.mode == "overwrite":
         location = destination.folder.location
         announce(
             f"saved version {manifest.version} of {location}. Older versions keep their rows on disk until you run "
@@ -156,8 +162,8 @@ def commit_parts(
     with destination.begin(names) as transaction:
         if transaction.base is not None and "parts" not in transaction.base.provenance:
             raise DatasetExistsError(
-                f"The newest version of {folder.location} was not made from parts, and committing them would replace "
-                "its rows. Write the parts to a folder of their own."
+                f"The newest version of {folder.location} was not made from parts alone, and committing them would "
+                "replace its rows. Write the parts to a folder of their own."
             )
         nothing = Split(pa.schema([]), (), "")
         splits = {
@@ -171,7 +177,12 @@ def commit_parts(
 
 def _require_expected(location: str, found: Mapping[str | int, Manifest], expected: Any) -> None:
     if expected is not None:
-        wanted = dict.fromkeys(map(str, range(expected) if isinstance(expected, int) else expected))
+        wanted = dict.fromkeys(
+            map(
+                str,
+                range(expected) if hasattr(expected, "__index__") and not hasattr(expected, "__len__") else expected,
+            )
+        )
         present = dict.fromkeys(map(str, found))
         if missing := [key for key in wanted if key not in present]:
             raise DatasetNotFoundError(f"{location} lacks {len(missing)} of {len(wanted)} parts: {_some(missing)}.")

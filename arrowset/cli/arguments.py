@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import ast
 import datetime
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import arrowset
@@ -17,14 +19,14 @@ from arrowset.sources.load import FORMATS
 
 
 def _setting(text: str) -> tuple[str, Any]:
-    """Read NAME=VALUE. The value is JSON if it parses as that, and otherwise text."""
+    """Read NAME=VALUE. The value is a JSON or Python literal if it parses as one, and otherwise text."""
     name, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
-    try:
-        return name, json.loads(value)
-    except ValueError:
-        return name, "\t" if value == r"\t" else value
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError):
+            return name, parse(value)
+    return name, "\t" if value == r"\t" else value
 
 
 def _age(text: str) -> datetime.timedelta:

@@ -18,7 +18,7 @@ from arrowset.errors import ArgumentError, whole_number
 from arrowset.exports import display, to_files
 from arrowset.exports.json_file import stored_values
 from arrowset.sources.inputs import InputFile, find_files
-from arrowset.sources.load import format_of
+from arrowset.sources.load import format_of, reader_for
 from arrowset.store.files import format_size
 from arrowset.store.locations import without_credentials
 from arrowset.values.to_python import rows_of
@@ -108,9 +108,8 @@ def build(arguments: Namespace) -> Said:
     a, function = arguments, arguments.map and _function(arguments.map)
     shared = {"num_proc": a.num_proc, "on_error": a.on_error, "max_shard_size": a.max_shard_size, **storage(a)}
     added = {"source_column": a.source_column, "label_column": a.label_column}
-    dataset = arrowset.load_dataset(
-        a.format or _format(a), data_files=a.files, split="train", **shared, **added, **dict(a.option)
-    )
+    reader_for(kind := a.format or _format(a), dict(a.option))
+    dataset = arrowset.load_dataset(kind, data_files=a.files, split="train", **shared, **added, **dict(a.option))
     if function:
         batching = {"batched": a.batched, "batch_size": a.batch_size, "remove_columns": a.remove_columns}
         dataset = dataset.map(function, output=a.output, part=a.part, **batching, **shared)

@@ -61,7 +61,7 @@ def _cells(field: pa.Field, column: pa.Array) -> pa.Array:
     if pa.types.is_floating(kind):
         return column.cast(pa.float64())  # The shortest text for a float32 would read back as another float64.
     is_binary = (types.is_bytes(kind) and not types.is_text(kind)) or pa.types.is_fixed_size_binary(kind)
-    if not (kind.num_fields or is_binary or types.is_extension(kind)):
+    if not (kind.num_fields or is_binary or types.is_extension(kind) or pa.types.is_duration(kind)):
         return column
     encode = (
         json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=as_text).encode

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import datetime
 import json
 from collections.abc import Iterable
 from typing import Any
@@ -21,6 +22,8 @@ def as_text(value: Any) -> Any:
     """Spell a value that JSON has no type for."""
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
+    if type(value) is datetime.timedelta:
+        return f"{'-' * (value.days < 0)}P{abs(value).days}DT{abs(value).seconds}.{abs(value).microseconds:06}S"
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
 
 

@@ -8,7 +8,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
-from arrowset.errors import ArgumentTypeError
+import pyarrow as pa
+
+from arrowset.errors import ArgumentError, ArgumentTypeError, ArrowsetError
 from arrowset.pipeline.progress import Progress
 from arrowset.store import cache
 from arrowset.store.local import replacing
@@ -32,7 +34,12 @@ def export(kind: str, rows: Rows, target: Any, storage_options: Mapping[str, Any
                 progress.advance(len(table))
 
         counter = _Counter(stream)
-        write(rows.schema, tables(), counter, **options)
+        try:
+            write(rows.schema, tables(), counter, **options)
+        except (TypeError, ValueError, pa.ArrowNotImplementedError) as error:
+            if isinstance(error, ArrowsetError):
+                raise
+            raise ArgumentError(f"These columns or options cannot be written as {kind}: {error}") from error
     return counter.size
 
 
@@ -55,12 +62,14 @@ def _opened(target: Any, storage_options: Mapping[str, Any] | None) -> Iterator[
         yield target
         return
     location = location_text(target)
+    if (ending := os.path.splitext(location)[1].lower()) in (".zip", ".zst", ".lz4"):
+        raise ArgumentError(f"Exports cannot be compressed as {ending}. Use one of {', '.join(_COMPRESSORS)}.")
     path = cache.temporary_folder().name("export") if is_url(location) else os.path.realpath(location)
     with writing_to(os.path.dirname(path)), ExitStack() as stack:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         is_device = os.path.exists(location) and not os.path.isfile(location)
         stream = stack.enter_context(open(location, "wb") if is_device else replacing(path))  # noqa: SIM115
-        if compressor := _COMPRESSORS.get(os.path.splitext(location)[1].lower()):
+        if compressor := _COMPRESSORS.get(ending):
             stream = stack.enter_context(importlib.import_module(compressor).open(stream, "wb"))
         yield stream
     if is_url(location):

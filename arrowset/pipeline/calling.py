@@ -58,12 +58,12 @@ class FunctionJob(Job):
     watches_edits = False
 
     def __init__(self, rows: Rows, fingerprint: str, form: Format, call: Call) -> None:
-        types.positions(rows.schema, [*(call.input_columns or ()), *call.remove_columns])
+        types.positions(rows.schema, [*((form.transform is None and call.input_columns) or ()), *call.remove_columns])
         self.rows, self.source, self.format, self.call, self.units = rows, fingerprint, form, call, rows.num_rows
         if call.batched:
             self.step = call.batch_size if call.batch_size and call.batch_size > 0 else max(1, rows.num_rows)
             self.units -= self.units % self.step * call.drop_last_batch
-        self.shown = list(call.input_columns or form.shown(rows.schema.names))
+        self.shown = list((form.transform is None and call.input_columns) or form.shown(rows.schema.names))
         self.is_lazy = form.transform is None and form.type not in TABLE_FORMATS
 
     def __getstate__(self) -> dict[str, Any]:
@@ -71,6 +71,9 @@ class FunctionJob(Job):
 
     def inputs(self) -> Sequence[Rows]:
         return [self.rows]
+
+    def user_code(self) -> Any:
+        return self.call.function, self.format.transform, self.call.fn_kwargs
 
     def name(self) -> str:
         return getattr(self.call.function, "__qualname__", type(self.call.function).__name__)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import io
-import marshal
 import os
 import re
 import signal
@@ -13,13 +11,13 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from concurrent import futures
-from types import CodeType
 from typing import Any, NamedTuple
 
 import cloudpickle
 
-from arrowset.errors import ArgumentError, ArgumentTypeError, WorkerError, import_extra
+from arrowset.errors import ArgumentError, WorkerError, import_extra
 from arrowset.pipeline.diagnosis import usable_cores
+from arrowset.pipeline.shipping import packed, unpacked
 from arrowset.pipeline.task import Report, Task, Work, run_task
 
 _THREAD_SETTINGS = (
@@ -67,31 +65,14 @@ class Failure(NamedTuple):
         return error
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: Any) -> Any:
-        """cloudpickle drops the file name of code, and a traceback could then not show the user's lines."""
-        return (marshal.loads, (marshal.dumps(value),)) if type(value) is CodeType else super().reducer_override(value)
-
-
-def pickled(value: Any) -> bytes:
-    stream = io.BytesIO()
-    try:
-        _Pickler(stream).dump(value)
-        return stream.getvalue()
-    except Exception as error:
-        raise ArgumentTypeError(
-            f"The function cannot be sent to worker processes: {error}. Create that object inside the function."
-        ) from error
-
-
 def run_pickled(payload: bytes | None, task: Task, keep: bool = True) -> Report | Failure:
     """Run a task in a worker. The work is unpickled once, so a model in it is loaded once."""
     global _last_work
     try:
         if not keep:
-            return run_task(cloudpickle.loads(payload), task)
+            return run_task(unpacked(payload), task)
         if payload is not None and (_last_work is None or _last_work[0] != payload):
-            _last_work = payload, cloudpickle.loads(payload)
+            _last_work = payload, unpacked(payload)
         assert _last_work is not None
         return run_task(_last_work[1], task)
     except (Exception, SystemExit) as error:
@@ -182,7 +163,7 @@ class Processes(Runner):
     def __init__(self, work: Work, count: int) -> None:
         super().__init__(work)
         self.slots = self.local_workers = count
-        self._payload = pickled(work)
+        self._payload = packed(work, work.job.user_code())
         self._workers: dict[int, Any] = {}
 
     def submit(self, task: Task) -> Any:
@@ -206,7 +187,10 @@ class Ray(Runner):
         if not self._ray.is_initialized():
             self._ray.init()
         self.slots = count or max(1, int(self._ray.cluster_resources().get("CPU", 1)))
-        self._payload, self._remote = self._ray.put(pickled(work)), self._ray.remote(max_retries=3)(run_pickled)
+        self._payload, self._remote = (
+            self._ray.put(packed(work, work.job.user_code())),
+            self._ray.remote(max_retries=3)(run_pickled),
+        )
 
     def submit(self, task: Task) -> Any:
         return self._remote.remote(self._payload, task)
@@ -231,7 +215,7 @@ class External(Runner):
     def __init__(self, work: Work, count: int | None, executor: Any) -> None:
         super().__init__(work)
         self.slots = self.tasks = count or _DEFAULT_TASKS
-        self._payload, self._executor = pickled(work), executor
+        self._payload, self._executor = packed(work, work.job.user_code()), executor
 
     def submit(self, task: Task) -> Any:
         return self._executor.submit(run_pickled, self._payload, task, False)

@@ -58,6 +58,10 @@ class Job(ABC):
         """Hashes of all that the output depends on, by what to call each. None if it must never be reused."""
         return None
 
+    def user_code(self) -> Any:
+        """The user's functions and their arguments."""
+        return None
+
     def name(self) -> str:
         """What stays the same when the job is edited."""
         return ""

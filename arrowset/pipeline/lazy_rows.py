@@ -154,7 +154,8 @@ def same(a: Any, b: Any) -> bool:
             return False
         if a and (type(a[0]) in FIXED or type(a[0]) is str) and a[0] is not None:
             try:
-                return type(a[0]) is type(b[0]) and type(a[-1]) is type(b[-1]) and bool(a == b)
+                alike = type(a[0]) is type(b[0]) and type(a[-1]) is type(b[-1]) and bool(a == b)
+                return alike and (type(a[0]) is not float or 0.0 not in a or all(map(same, a, b)))
             except (ValueError, RuntimeError):  # An array further on has no truth value.
                 return False
         return all(map(same, a, b))
@@ -169,4 +170,4 @@ def same(a: Any, b: Any) -> bool:
         if (a.dtype, a.shape) != (b.dtype, b.shape):
             return False
         return all(map(same, a.flat, b.flat)) if a.dtype.hasobject else bool(a.tobytes() == b.tobytes())
-    return type(b) is kind and bool(a == b)
+    return type(b) is kind and bool(a == b) and (kind in (str, bytes) or repr(a) == repr(b))  # Time zones, -0.0.

@@ -139,6 +139,11 @@ class MapJob(FunctionJob):
         return values
 
     def from_batch(self, chunk: Chunk, batch: Any, result: Any) -> Output:
+        if result is None and not self.kept:
+            raise ArgumentError(
+                f"The function returned None from row {chunk.rows.start} on, and every column is removed, so those "
+                "rows would vanish. Return empty lists if they should."
+            )
         if result is None or isinstance(result, Mapping):
             columns = dict(self._returned(batch, result, chunk.rows.start))
             dropped = [name for name, values in columns.items() if values is DELETED]

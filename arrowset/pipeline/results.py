@@ -74,8 +74,10 @@ def run_jobs(jobs: Mapping[str, Job], execution: Execution) -> dict[str, Result]
     if execution.destination is not None:
         with _turn(execution.destination.folder, execution.destination.part):
             return _Saved(jobs, execution, execution.destination).results()
+    keys = {name: job.key() for name, job in jobs.items() if execution.reuse}  # Before any function changes its state.
     return {
-        name: _cached(job, execution) if execution.reuse else _temporary(job, execution) for name, job in jobs.items()
+        name: _cached(job, key, execution) if (key := keys.get(name)) else _temporary(job, execution)
+        for name, job in jobs.items()
     }
 
 
@@ -88,10 +90,8 @@ def _temporary(job: Job, execution: Execution) -> Result:
         raise
 
 
-def _cached(job: Job, execution: Execution) -> Result:
+def _cached(job: Job, key: Mapping[str, str], execution: Execution) -> Result:
     """Receipts are all that the cache keeps, so a cached result refers to its input and copies none of it."""
-    if (key := job.key()) is None:
-        return _temporary(job, execution)
     folder = cache.kept_folder("maps", files.digest(key), execution.cache_dir)
     recent = LocalFolder(os.path.dirname(folder.location), durable=False)
     last_key = f"{files.digest(execution.description, job.name())}.json"
@@ -149,8 +149,13 @@ class _Run:
         parts = [open_split(folder, receipt.split) for receipt in self.receipts]
         rows = job.assemble(list(zip(self.receipts, parts)))
         skipped = [entry for receipt in self.receipts for entry in receipt.skipped]
+        if job.runs_user_code and len(skipped) == job.units > 1:
+            raise ArgumentError(
+                f"The function raised {skipped[0]['error']} on every row. Run without on_error='skip' to see why."
+            )
         if skipped:
-            first = ", ".join(f"{name} {value}" for name, value in skipped[0].items())
+            first = ", ".join(f"{name} {value}" for name, value in skipped[0].items() if name != "error")
+            first += f" ({skipped[0]['error'].rstrip('.')})"
             announce(f"{self._description}: skipped {len(skipped):,} in all, listed in `.skipped`. The first: {first}.")
         notes = {"num_skipped": len(skipped), "skipped": skipped[:MOST_SKIPS_LISTED]} if skipped else {}
         return Result(rows, fingerprint or self._fingerprint(rows, parts, skipped), None, notes)

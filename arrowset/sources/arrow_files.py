@@ -48,7 +48,9 @@ class Parquet(Reader):
 
         piece = reading.piece
         with piece.file.open_seekable() as stream:
-            parquet = pq.ParquetFile(stream, buffer_size=2**20, arrow_extensions_enabled=True)
+            parquet = pq.ParquetFile(
+                stream, buffer_size=2**20, arrow_extensions_enabled=True, coerce_int96_timestamp_unit="us"
+            )
             missing_columns(piece.file, self.columns, parquet.schema_arrow.names)
             groups = range(parquet.num_row_groups)[piece.start : piece.stop]
             yield from with_features(self._filtered(parquet, groups), parquet.schema_arrow, self.columns)

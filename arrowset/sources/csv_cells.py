@@ -86,10 +86,13 @@ def _with_arrow(block: bytes, layout: Layout, options: CsvOptions) -> list[pa.Ar
 def _with_python(
     blocks: Iterator[bytes], first_line: int, layout: Layout, options: CsvOptions, reading: Reading
 ) -> Iterator[list[pa.Array]]:
-    lines = (line for block in blocks for line in io.StringIO(block.decode(), newline=""))
-    if options.comment:
-        lines = ("\n" if line.startswith(options.comment) else line for line in lines)
-    reader, width = csv.reader(lines, strict=True, **layout.dialect), len(layout.names)
+    def lines() -> Iterator[str]:
+        texts = (text for block in blocks for text in io.StringIO(block.decode(), newline=""))
+        for number, text in enumerate(texts, first_line + 1):
+            starts_row = number == line  # Inside quotes, a line that looks like a comment is text.
+            yield "\n" if options.comment and starts_row and text.startswith(options.comment) else text
+
+    reader, width, line = csv.reader(lines(), strict=True, **layout.dialect), len(layout.names), 0
     rows: list[list[str]] = []
     size = 0
     while True:

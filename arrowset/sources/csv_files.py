@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrowset.errors import SchemaError
+from arrowset.pipeline.progress import announce
 from arrowset.sources.csv_cells import cell_tables
 from arrowset.sources.csv_layout import CsvOptions, Layout, layout_of
 from arrowset.sources.csv_types import UNDECIDED, AmbiguousNumber, Typer
@@ -28,6 +29,7 @@ class Csv(CsvOptions):
     """Each block is typed by its own cells. If blocks disagree, the files are surveyed and read again."""
 
     endings = (".csv", ".tsv", ".tab")
+    reads_any_column_as_text = True
 
     _settled: Mapping[str, pa.DataType] | None = field(default=None, repr=False)
 
@@ -37,19 +39,18 @@ class Csv(CsvOptions):
         layout = layout_of(file, first[: first.find(b"\n", _HEAD) + 1 or None].decode(), self)
         if layout is None:
             return
-        header_bytes = sum(
-            map(len, islice(io.TextIOWrapper(io.BytesIO(first), "latin-1", newline=""), layout.first_line))
-        )
-        typer, rows = Typer(self, layout.decimal_comma), 0
+        head = islice(io.TextIOWrapper(io.BytesIO(first), "latin-1", newline=""), layout.first_line)
+        header_bytes = sum(map(len, head))
+        typer, rows = Typer(self, layout.decimal_comma, file.name), 0
         wanted = [
             dict(enumerate(layout.names)).get(at, str(at)) if isinstance(at, int) else at for at in self.usecols or ()
         ]
         missing_columns(file, wanted, layout.names)
+        dropped = 0
         for columns in cell_tables(chain([first[header_bytes:]], blocks), layout, self, reading):
             cells = dict(zip(layout.names, self._without_filler(columns, layout)))
-            for name, written in reversed(
-                list(zip(layout.names, layout.header or ()))
-            ):  # Left by a trailing separator.
+            dropped += len(columns[0]) - len(cells[layout.names[0]])
+            for name, written in list(zip(layout.names, layout.header or ()))[::-1]:  # Left by a trailing separator.
                 if written.strip() or not name.startswith("Unnamed") or arrays.list_lengths(cells[name]).any():
                     break
                 del cells[name]
@@ -59,6 +60,8 @@ class Csv(CsvOptions):
                 if not wanted or name in wanted
             }
             rows += len(next(iter(cells.values())))
+        if dropped:
+            announce(f"{file.name}: left out {dropped:,} empty rows or repeated headers. See skip_blank_lines=.")
 
     def _without_filler(self, columns: list[pa.Array], layout: Layout) -> list[pa.Array]:
         """Drop rows whose cells are all empty, and copies of the header where files were joined."""
@@ -87,8 +90,8 @@ class Csv(CsvOptions):
             raise reading.piece.file.error(error.shifted(first_row)) from None
         except AmbiguousNumber as number:
             raise reading.piece.file.error(
-                f"column {name!r} holds numbers such as {number.args[0]!r}. Pass decimal=',' if the comma marks "
-                f"decimals, thousands=',' if it marks thousands, or features={{{name!r}: Value('string')}} for text."
+                f"column {name!r} holds numbers such as {number.args[0]!r}. Say what the mark means, as in "
+                f"decimal=',' or thousands=',', or pass features={{{name!r}: Value('string')}} for text."
             ) from None
         return values if settled is None or wanted is not None else cast(values, settled)
 
@@ -104,7 +107,14 @@ class Csv(CsvOptions):
         for batch in chain.from_iterable(map(self.batches, readings)):
             for name, values in batch.items():
                 seen.setdefault(name, set()).add("long integers" if has_extremes(values) else values.type)
-        return replace(self, _settled={name: _settled_type(kinds) for name, kinds in seen.items()})
+        settled = {name: _settled_type(kinds) for name, kinds in seen.items()}
+        for name in [
+            name
+            for name, kinds in seen.items()
+            if settled[name] == pa.string() and kinds - {pa.string(), UNDECIDED, pa.null()}
+        ]:
+            announce(f"column {name!r} is kept as text, because only some of its cells are numbers or booleans.")
+        return replace(self, _settled=settled)
 
 
 def _settled_type(kinds: set[Any]) -> pa.DataType:

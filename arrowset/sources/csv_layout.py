@@ -17,11 +17,12 @@ from arrowset.errors import ArgumentError, one_of
 from arrowset.pipeline.progress import announce
 from arrowset.sources.inputs import InputFile
 from arrowset.sources.lines import LONGEST_LINE, TextReader
-from arrowset.values import arrays, formulas
+from arrowset.values import arrays, formulas, types
 
 _SEPARATORS = ",\t;|"
 _SAMPLE_ROWS = 200
-_NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
+NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
+_DECIMAL_POINT = re.compile(r"-?\d+\.(\d{1,2}|\d{4,})|-?0\.\d+")
 _DECIMAL_COMMA = re.compile(r"-?(\d+|\d{1,3}(\.\d{3})+),(\d{1,2}|\d{4,})|-?0,\d+")
 
 
@@ -51,6 +52,9 @@ class CsvOptions(TextReader):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        types.require_distinct(self.column_names or self.names or [])
+        if isinstance(self.header, str):
+            one_of("header", self.header, ("infer",))
         one_of("decimal", self.decimal, (None, ".", ","))
         for name in ("sep", "delimiter", "quotechar", "escapechar", "thousands"):
             if (value := getattr(self, name)) is not None and (len(value) != 1 or not value.isascii()):
@@ -95,8 +99,8 @@ def layout_of(file: InputFile, head: str, options: CsvOptions) -> Layout | None:
         spaced and rows[0].filled > 1 if options.skipinitialspace is None else options.skipinitialspace
     )
     rows, names = _rows(lines, dialect), options.column_names or options.names
-    cells = (cell for row in rows for cell in row.cells)
-    decimal_comma = dialect["delimiter"] == ";" and any(_DECIMAL_COMMA.fullmatch(cell) for cell in cells)
+    cells = [cell for row in rows for cell in row.cells] if dialect["delimiter"] == ";" else []
+    decimal_comma = any(map(_DECIMAL_COMMA.fullmatch, cells)) and not any(map(_DECIMAL_POINT.fullmatch, cells))
     if options.header is None or (names and options.header == "infer"):
         return Layout(dialect, list(names or map(str, range(len(rows[0].cells)))), None, skipped, decimal_comma)
     if isinstance(options.header, int) and options.header >= len(rows):
@@ -128,7 +132,7 @@ def _separator(file: InputFile, lines: list[str], dialect: dict[str, Any]) -> st
 
 
 def _is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
+    return bool(NUMBER.fullmatch(cell))
 
 
 def _header_position(file: InputFile, rows: list[_Row]) -> int:

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowset.errors import SchemaError
-from arrowset.sources.csv_layout import CsvOptions
+from arrowset.pipeline.progress import announce
+from arrowset.sources.csv_layout import NUMBER, CsvOptions
 from arrowset.values import arrays, formulas, types
 from arrowset.values.cast import naming_the_row
 from arrowset.values.encode import Encoder
@@ -35,6 +36,12 @@ def _texts(values: Any) -> pa.Array:
     return arrays.from_strings([str(value) for value in values], pa.string())
 
 
+def _spellings(values: Any) -> list[Any]:
+    """A number stands for both 5 and 5.0."""
+    whole = [value for value in values if isinstance(value, int | float) and float(value).is_integer()]
+    return [*values, *map(int, whole), *map(float, whole)]
+
+
 def _nulled(cells: pa.Array, words: pa.Array) -> pa.Array:
     missing = pc.is_in(cells, words)
     if not missing.true_count:
@@ -49,8 +56,9 @@ def _nulled(cells: pa.Array, words: pa.Array) -> pa.Array:
 class Typer:
     """Types the columns of one file."""
 
-    def __init__(self, options: CsvOptions, decimal_comma: bool) -> None:
-        self._options = options
+    def __init__(self, options: CsvOptions, decimal_comma: bool, file_name: str) -> None:
+        self._options, self._file_name, self._explained = options, file_name, set[str]()
+        self._is_guess = decimal_comma and options.decimal is None and options.thousands is None
         self._decimal = options.decimal or ("," if decimal_comma or options.thousands == "." else ".")
         self._thousands = options.thousands or ("." if self._decimal == "," else None)
         self._no_number = _texts(_NO_NUMBER if options.keep_default_na else [""])
@@ -60,7 +68,7 @@ class Typer:
         words = self._options.na_values
         words = words.get(name) if isinstance(words, Mapping) else words
         if words is not None:
-            cells = _nulled(cells, _texts([words] if isinstance(words, str | int | float) else words))
+            cells = _nulled(cells, _texts(_spellings([words] if isinstance(words, str | int | float) else words)))
         if wanted is not None:
             return self._as_wanted(name, cells, wanted)
         if cells.null_count == len(cells):
@@ -71,10 +79,26 @@ class Typer:
             if cleaned.null_count == len(cleaned):
                 return pa.nulls(len(cells), UNDECIDED)
             if (values := self._shown(cleaned)) is not None:
+                if (
+                    self._is_guess
+                    and not pc.match_substring(cleaned, ",").true_count
+                    and pc.match_substring(cleaned, ".").true_count
+                ):
+                    raise AmbiguousNumber(next(cell for cell in cleaned.to_pylist() if cell and "." in cell))
                 return values
             if self._options.decimal is None and self._options.thousands is None and _has_commas(cleaned):
                 raise AmbiguousNumber(next(cell for cell in cleaned.to_pylist() if cell and "," in cell))
+        self._explain(name, cells)
         return self._text(cells)
+
+    def _explain(self, name: str, cells: pa.Array) -> None:
+        """Say so if a column stays text although most of its cells are numbers, as under a line of totals."""
+        if name not in self._explained:
+            self._explained.add(name)
+            ends = [cell for cell in [*cells[:_PROBE].to_pylist(), *cells[_PROBE:][-_PROBE:].to_pylist()] if cell]
+            odd = [cell for cell in ends if not NUMBER.fullmatch(cell) and cell.strip() not in _NO_NUMBER]
+            if odd and 2 * len(odd) < sum(bool(NUMBER.fullmatch(cell)) for cell in ends):
+                announce(f"{self._file_name}: column {name!r} is kept as text, because of the cell {odd[0][:40]!r}.")
 
     def _text(self, cells: pa.Array) -> pa.Array:
         if not self._options.keep_default_na and cells.null_count and self._options.na_values is None:
@@ -138,6 +162,8 @@ class Typer:
                 return pc.strptime(part, self._options.date_format, "us").cast(kind)
             if (types.is_number(kind) or pa.types.is_decimal(kind)) and (part := self._plain_digits(part)) is None:
                 raise SchemaError("the thousands marks are out of place.")
+            if pa.types.is_integer(kind) and pc.match_substring(part, ".").true_count:
+                part = pc.replace_substring_regex(part, r"\.0*$", "")  # As pandas writes integers beside a null.
             try:
                 return part.cast(kind)
             except pa.ArrowInvalid as error:

@@ -14,10 +14,11 @@ import numpy as np
 import pyarrow as pa
 
 from arrowset.errors import ArrowsetError, SchemaError
+from arrowset.pipeline.fingerprint import Unhashable, hash_value
 from arrowset.pipeline.job import Job, Output, Receipt
 from arrowset.sources.inputs import InputFile
 from arrowset.sources.reader import PIECE_BYTES, Piece, Reader, Reading
-from arrowset.store.files import digest
+from arrowset.store.files import digest, random_id
 from arrowset.store.splits import schema_digest
 from arrowset.values import arrays
 from arrowset.values.encode import Encoder
@@ -38,6 +39,7 @@ def naming(file: InputFile) -> Iterator[None]:
     except (
         OSError,
         ValueError,
+        TypeError,
         EOFError,
         NotImplementedError,
         pa.ArrowException,
@@ -58,7 +60,7 @@ class FileJob(Job):
     declared: Mapping[str, pa.Field]
     skips: bool
     constants: Mapping[str, tuple[pa.Field, Sequence[object]]] = field(default_factory=dict)
-    sidecars: str = ""  # A stamp of other files that the rows depend on.
+    partitions: Mapping[str, tuple[pa.Field, Sequence[object]]] = field(default_factory=dict)  # Unless a file has them.
 
     unit = "B"
     runs_user_code = False
@@ -95,19 +97,27 @@ class FileJob(Job):
         first, last = self.pieces[start][1].file.name, self.pieces[stop - 1][1].file.name
         return first if first == last else f"{first} to {last}"
 
+    @lazy
+    def _reader_hash(self) -> str:
+        try:
+            return hash_value((type(self.reader).__name__, vars(self.reader)))
+        except Unhashable:
+            return random_id()
+
     def key(self) -> Mapping[str, str]:
-        constants = [(schema_digest(pa.schema([column])), values) for column, values in self.constants.values()]
+        constants = [
+            (schema_digest(pa.schema([column])), values)
+            for column, values in [*self.constants.values(), *self.partitions.values()]
+        ]
         options = (
             _READING_RULES,
-            repr(self.reader),
+            self._reader_hash,
             schema_digest(pa.schema(self.declared.values())),
             self.skips,
             constants,
         )
         return {
-            "files": digest(
-                [(file.location, file.member, file.size, file.stamp) for file in self.files], self.sidecars
-            ),
+            "files": digest([(file.location, file.member, file.size, file.stamp) for file in self.files]),
             "options": digest(options),
         }
 
@@ -136,7 +146,9 @@ class FileJob(Job):
             yield Output(None, unit + 1, [{"file": self.names[number], **entry} for entry in reading.skipped])
 
     def _with_constants(self, table: pa.Table, number: int, file: InputFile) -> pa.Table:
-        for name, (column, values) in self.constants.items() if table.num_columns else ():
+        lacking = {name: pair for name, pair in self.partitions.items() if name not in table.column_names}
+        for name, (column, values) in {**lacking, **self.constants}.items() if table.num_columns else ():
+            column = self.declared.get(name, column)
             if name in table.column_names:
                 raise file.error(f"it has a column {name!r} already. Choose another name for the added column.")
             value = Encoder({name: column}).column(name, [values[number]])[1]

@@ -38,14 +38,23 @@ class Hdf5(Reader):
 
     def _arrays(self, file: InputFile, root: Any) -> dict[str, Array]:
         h5py, found = import_extra("h5py", "hdf5"), {}
-        prefix = f"{self.key.strip('/')}/".lstrip("/")
 
-        def visit(path: str, item: Any) -> None:  # This follows no link to another file.
-            is_index = any(part.startswith("_i_") for part in path.split("/"))  # PyTables keeps its indexes there.
-            if isinstance(item, h5py.Dataset) and f"{path}/".startswith(prefix) and not is_index:
-                found[path[len(prefix) :] or path.rpartition("/")[2]] = item
+        def visit(group: Any, name: str, path: str, above: tuple[Any, ...]) -> None:
+            if (path and isinstance(group.get(name, getlink=True), h5py.ExternalLink)) or name.startswith("_i_"):
+                return  # PyTables keeps its indexes under such names.
+            item = group.get(name)
+            if item is None or item.file != root or item in above:
+                return
+            if "pandas_type" in item.attrs:
+                raise file.error(
+                    "pandas wrote it, in a layout of its own. Use Dataset.from_pandas(pandas.read_hdf(...))."
+                )
+            if isinstance(item, h5py.Dataset):
+                found[path or name.strip("/").rpartition("/")[2]] = item
+            for child in item if isinstance(item, h5py.Group) else ():
+                visit(item, child, f"{path}/{child}".lstrip("/"), (*above, item))
 
-        root.visititems(visit)
+        visit(root, self.key, "", ())
         if not found:
             raise file.error(f"it has no array under {self.key!r}. Its top level holds {list(root)}.")
         if self.columns and found.keys() >= set(self.columns):
@@ -72,4 +81,27 @@ class Hdf5(Reader):
 
 
 def _slicer(item: Any) -> Any:
-    return lambda start, stop: item[start:stop]
+    """PyTables stores booleans as bit fields, which h5py cannot convert inside a record. Those are read as they are."""
+    h5t, stored = import_extra("h5py", "hdf5").h5t, item.id.get_type()
+    members = range(stored.get_nmembers()) if item.dtype.names else ()
+    flags = [item.dtype.names[at] for at in members if stored.get_member_class(at) == h5t.BITFIELD]
+    if not flags or item.dtype.hasobject or item.dtype.itemsize != stored.get_size():
+        return lambda start, stop: item[start:stop]
+    fields = item.dtype.fields
+    formats = ["?" if name in flags else fields[name][0] for name in fields]
+    dtype = np.dtype(
+        {
+            "names": list(fields),
+            "formats": formats,
+            "offsets": [place[1] for place in fields.values()],
+            "itemsize": item.dtype.itemsize,
+        }
+    )
+
+    def read(start: int, stop: int) -> NDArray:
+        records, space = np.empty(stop - start, dtype), item.id.get_space()
+        space.select_hyperslab((start,), (stop - start,))
+        item.id.read(import_extra("h5py", "hdf5").h5s.create_simple(records.shape), space, records, stored)
+        return records
+
+    return read

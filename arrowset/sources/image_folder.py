@@ -9,13 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from arrowset.sources.inputs import InputFile
 from arrowset.sources.reader import Reader, Reading
 from arrowset.values import arrays, types
 
 METADATA_FILES = {"metadata.jsonl": "json", "metadata.csv": "csv", "metadata.parquet": "parquet"}
-_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_SPLITS |= dict.fromkeys(("validation", "valid", "val", "dev"), "validation")
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,7 @@ class ImageFolder(Reader):
 
     drop_labels: bool | None = None
     drop_metadata: bool | None = None
-    _described: Mapping[str, Mapping[str, Any]] | None = field(default=None, repr=False)  # By each image's name.
+    _described: Mapping[str, list[dict[str, Any]]] | None = field(default=None, repr=False)  # By each image's name.
 
     def batches(self, reading: Reading) -> Iterator[Any]:
         file = reading.piece.file
@@ -35,21 +32,6 @@ class ImageFolder(Reader):
             ]
         if self._described is not None and file.name not in self._described:
             raise file.error("no metadata file has a row for it. Add one, or pass drop_metadata=True.")
-        described = {} if self._described is None else self._described[file.name]
-        yield {
-            "image": arrays.make_struct(types.image_type(), 1, parts),
-            **{name: [value] for name, value in described.items()},
-        }
-
-
-def folder_label(file: InputFile) -> str:
-    return os.path.basename(os.path.dirname(file.name))
-
-
-def by_split(files: list[InputFile], root: str) -> dict[str, list[InputFile]]:
-    """Group files by a top folder such as train/ or test/, if all are in one."""
-    tops = [_SPLITS.get(os.path.relpath(file.name, root).split(os.sep)[0].lower()) for file in files]
-    if None in tops:
-        return {"train": files}
-    order = [name for name in ("train", "validation", "test") if name in tops]
-    return {name: [file for file, top in zip(files, tops) if top == name] for name in order}
+        for described in [{}] if self._described is None else self._described[file.name]:
+            image = arrays.make_struct(types.image_type(), 1, parts)
+            yield {"image": image, **{name: [value] for name, value in described.items()}}

@@ -11,6 +11,7 @@ from arrowset.errors import ArgumentError, ArgumentTypeError
 from arrowset.pipeline.job import Job, Output
 from arrowset.pipeline.progress import Progress
 from arrowset.pipeline.results import Execution, Result, run_jobs
+from arrowset.values import types
 from arrowset.values.encode import Encoder
 from arrowset.values.features import declared_fields
 from arrowset.values.row_buffer import batches_of, columns_of
@@ -63,6 +64,12 @@ def arrow_batches(data: Any) -> Iterable[Any]:
     return batches()
 
 
+def _rows_from(generator: Callable[..., Any], arguments: Mapping[str, Any]) -> Iterable[Any]:
+    if not isinstance(rows := generator(**arguments), Iterable):
+        raise ArgumentTypeError(f"The generator must yield rows, but it returned {type(rows).__name__}.")
+    return rows
+
+
 class GeneratorJob(Job):
     """Calls a generator once for each share of the lists among its arguments."""
 
@@ -71,6 +78,9 @@ class GeneratorJob(Job):
     def __init__(self, generator: Callable[..., Any], shares: list[dict[str, Any]], encoder: Encoder) -> None:
         self.generator, self.shares, self.encoder, self.units = generator, shares, encoder, len(shares)
 
+    def user_code(self) -> Any:
+        return self.generator
+
     def cuts(self) -> range:
         return range(self.units + 1)
 
@@ -78,7 +88,7 @@ class GeneratorJob(Job):
         return f"share {start + 1} of {self.units} of gen_kwargs"
 
     def outputs(self, start: int, stop: int, rank: int) -> Iterator[Output]:
-        yield from map(Output, encoded(batches_of(self.generator(**self.shares[start])), self.encoder))
+        yield from map(Output, encoded(batches_of(_rows_from(self.generator, self.shares[start])), self.encoder))
         yield Output(None, stop)
 
 
@@ -98,7 +108,7 @@ def from_generator(
         return run_jobs({"": job}, Execution("Generating", num_proc, cache_dir=cache_dir))[""]
 
     def counted(progress: Progress) -> Iterator[Any]:
-        for batch in batches_of(generator(**arguments)):
+        for batch in batches_of(_rows_from(generator, arguments)):
             progress.advance(len(next(iter(batch.values()), ())))
             yield batch
 
@@ -112,4 +122,5 @@ def frame_columns(frame: Any, preserve_index: bool | None) -> Any:
     if preserve_index is False or (preserve_index is None and counts_rows):
         return frame
     names = [name or f"__index_level_{level}__" for level, name in enumerate(frame.index.names)]
+    types.require_distinct([*frame.columns, *names])
     return frame.reset_index(names=names)[[*frame.columns, *names]]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import io
 import os
+import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -26,6 +27,7 @@ _ARROW_CODECS = {
     ".zstd": "zstd",
     ".lz4": "lz4",
 }
+_BOOKKEEPING = re.compile(r"\.[^.]|__MACOSX|_(SUCCESS|temporary|metadata|common_metadata|committed|started|delta_log)")
 _COMPRESSED = (*_ARROW_CODECS, ".xz")
 
 
@@ -38,6 +40,12 @@ class InputFile:
     stamp: str
     member: str | None = None
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    root: str = ""  # The folder that the user named, or that their glob starts in.
+
+    @property
+    def parts(self) -> list[str]:
+        """The folders below the root, and the file's own name."""
+        return re.split(r"[/\\]", self.name.removeprefix(self.root).lstrip("/\\"))
 
     @property
     def name(self) -> str:
@@ -114,6 +122,14 @@ def find_files(patterns: Any, storage_options: Mapping[str, Any], endings: Seque
     found = []
     for pattern in map(location_text, patterns):
         matches, is_folder = _remote(pattern, storage_options) if is_url(pattern) else _local(pattern)
+        shown = without_credentials(pattern) if is_url(pattern) else os.path.abspath(pattern)
+        is_one = [file.name for file in matches] == [shown]
+        root = shown if is_folder else os.path.dirname(shown if is_one else re.split(r"[*?[]", shown)[0])
+        matches = [replace(file, root=root) for file in matches]
+        if not any(
+            map(_BOOKKEEPING.match, re.split(r"[/\\]", shown[len(root) :]))
+        ):  # Unless the pattern asks for them.
+            matches = [file for file in matches if not any(map(_BOOKKEEPING.match, file.parts))]
         members = [member for file in matches for member in _members(file, endings)]
         found += _fitting(members, endings) if is_folder else members
         if not matches:
@@ -133,7 +149,7 @@ def _local(pattern: str) -> tuple[list[InputFile], bool]:
         pattern = os.path.join(glob.escape(pattern), "**")
     files = []
     for path in [pattern] if os.path.isfile(pattern) else sorted(glob.glob(pattern, recursive=True)):
-        if os.path.isfile(path) and f"{os.sep}__MACOSX{os.sep}" not in path:
+        if os.path.isfile(path):
             status = os.stat(path)
             files.append(InputFile(os.path.abspath(path), status.st_size, f"{status.st_mtime_ns}-{status.st_ino}"))
     return files, is_folder
@@ -150,6 +166,8 @@ def _remote(pattern: str, options: Mapping[str, Any]) -> tuple[list[InputFile], 
 
 
 def _members(file: InputFile, endings: Sequence[str]) -> list[InputFile]:
+    if file.extension in (".tar", ".tgz"):
+        raise file.error("it is a tar archive. Unpack it first.")
     if file.extension != ".zip":
         return [file]
     try:
@@ -157,10 +175,5 @@ def _members(file: InputFile, endings: Sequence[str]) -> list[InputFile]:
             entries = sorted(archive.infolist(), key=lambda entry: entry.filename)
     except zipfile.BadZipFile as error:
         raise file.error(error) from None
-    hidden = ("__MACOSX", ".")
-    visible = [
-        e
-        for e in entries
-        if not e.is_dir() and not any(part.startswith(hidden) for part in e.filename.split("/") if part != ".")
-    ]
+    visible = [e for e in entries if not e.is_dir() and not any(map(_BOOKKEEPING.match, e.filename.split("/")))]
     return _fitting([replace(file, member=entry.filename, size=entry.file_size) for entry in visible], endings)

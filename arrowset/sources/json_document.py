@@ -101,10 +101,12 @@ class Document:
                 items = (self.value() for _ in self._items("[", "]"))
                 yield from (item for item in items if keys[-1] == field)
             elif (columns := self.value()) is not None and keys[-1] == field:
-                if (
-                    not isinstance(columns, dict)
-                    or len({len(c) if isinstance(c, list) else -1 for c in columns.values()} - {-1}) != 1
-                ):
+                lengths = (
+                    {len(c) if isinstance(c, list) else -1 for c in columns.values()}
+                    if isinstance(columns, dict)
+                    else {-1}
+                )
+                if len(lengths) != 1 or -1 in lengths:
                     raise self.error(f"the field {field!r} is neither a list of rows nor an object of columns.")
                 yield from (dict(zip(columns, row)) for row in zip(*columns.values(), strict=True))
         if field not in keys:

@@ -5,22 +5,25 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
 
 from arrowset.errors import ArgumentError, ArgumentTypeError, DatasetNotFoundError, SchemaError, one_of
 from arrowset.pipeline.results import Execution, Result, run_jobs
+from arrowset.sources import folders
 from arrowset.sources.file_job import FileJob
-from arrowset.sources.image_folder import METADATA_FILES, ImageFolder, by_split, folder_label
+from arrowset.sources.image_folder import METADATA_FILES, ImageFolder
 from arrowset.sources.inputs import InputFile, find_files
 from arrowset.sources.reader import Reader
 from arrowset.store import cache
 from arrowset.store.files import digest
-from arrowset.store.locations import is_url, location_text, without_credentials
+from arrowset.store.locations import location_text
 from arrowset.values.features import ClassLabel
 from arrowset.values.formats import PLAIN
 from arrowset.values.widen import widen
@@ -38,6 +41,7 @@ FORMATS = {
     "numpy": "numpy_files.Numpy",
     "imagefolder": "image_folder.ImageFolder",
 }
+_OPTION_TYPES: dict[str, Any] = {"str": str, "int": int, "bool": bool, "None": type(None), "Sequence": list | tuple}
 _TUNING = ("keep_in_memory", "writer_batch_size", "batch_size", "chunksize", "block_size", "use_threads", "low_memory")
 
 
@@ -64,7 +68,12 @@ def reader_for(name: str, options: Mapping[str, Any]) -> Reader:
         raise ArgumentTypeError(
             f"The format {name!r} has no option {unknown[0]!r}. Its options are {', '.join(known)}."
         )
-    return cls(**{option: value for option, value in options.items() if option in known})
+    chosen = {option: value for option, value in options.items() if option in known}
+    for option in dataclasses.fields(cls):
+        allowed = [_OPTION_TYPES.get(kind, object) for kind in re.sub(r"\[.*\]", "", str(option.type)).split(" | ")]
+        if option.name in chosen and not any(isinstance(chosen[option.name], kind) for kind in allowed):
+            raise ArgumentTypeError(f"The option {option.name} must be {option.type}, not {chosen[option.name]!r}.")
+    return cls(**chosen)
 
 
 @dataclass(frozen=True)
@@ -91,75 +100,85 @@ class Loading:
         is_images = isinstance(self.reader, ImageFolder)
         endings = (*self.reader.endings, *((".jsonl", ".csv", ".parquet") if is_images else ()))
         if data_files is None:
-            root = location_text(data_dir)
-            found = find_files(root, self.storage_options, endings)
-            return by_split(found, without_credentials(root) if is_url(root) else os.path.abspath(root))
-        splits = data_files if isinstance(data_files, Mapping) else {"train": data_files}
+            found = find_files(data_dir, self.storage_options, endings)
+            others = [file for file in found if is_images and file.extension not in self.reader.endings]
+            splits = folders.by_split([file for file in found if file not in others], by_file_name=not is_images)
+            return {name: [*files, *others] for name, files in splits.items()}
+        patterns = data_files if isinstance(data_files, Mapping) else {"train": data_files}
         return {
-            str(name): find_files(_under(data_dir, patterns), self.storage_options, endings)
-            for name, patterns in splits.items()
+            str(name): find_files(_under(data_dir, some), self.storage_options, endings)
+            for name, some in patterns.items()
         }
 
     def results(self, files: Mapping[str, list[InputFile]], wanted: Sequence[str]) -> dict[str, Result]:
         """Read the wanted splits, or find them in the cache."""
-        results = {}
-        for name in wanted:
-            job = self._job(files[name], [file for split in files.values() for file in split])
-            folder = cache.kept_folder("files", digest(job.key(), self.max_shard_bytes), self.cache_dir)
-            execution = Execution(
-                f"Reading {name}", self.num_proc, None, True, Destination(folder), self.max_shard_bytes
-            )
-            results[name] = run_jobs({"train": job}, execution)["train"]._replace(version=None)
-            cache.touch(folder.location)
-            schema = results[name].rows.schema
-            if missing := [
-                column for column in self.declared if column not in schema.names and results[name].rows.num_rows
-            ]:
-                raise ArgumentError(f"features= names {missing}, but the files have the columns {schema.names}.")
+        everywhere = [file for split in files.values() for file in split]
+        results = {name: self._result(name, self._job(files[name], everywhere)) for name in wanted}
+        schemas = [result.rows.schema for result in results.values()]
+        text = {column.name: column for schema in schemas for column in schema if column.type == pa.string()}
+        clashing = {
+            c.name: text[c.name]
+            for schema in schemas
+            for c in schema
+            if c.name in text and c.type not in (pa.string(), pa.null())
+        }
+        if clashing and self.reader.reads_any_column_as_text:
+            return replace(self, declared={**self.declared, **clashing}).results(files, wanted)
         return _with_shared_types(results)
 
+    def _result(self, name: str, job: FileJob) -> Result:
+        folder = cache.kept_folder("files", digest(job.key(), self.max_shard_bytes), self.cache_dir)
+        execution = Execution(f"Reading {name}", self.num_proc, None, True, Destination(folder), self.max_shard_bytes)
+        result = run_jobs({"train": job}, execution)["train"]._replace(version=None)
+        cache.touch(folder.location)
+        names = result.rows.schema.names
+        if result.rows.num_rows and (missing := [column for column in self.declared if column not in names]):
+            raise ArgumentError(f"features= names {missing}, but the files have the columns {names}.")
+        return result
+
     def _job(self, files: list[InputFile], everywhere: list[InputFile]) -> FileJob:
-        reader, label, label_of, source = self.reader, self.label_column, _stem, ""
+        reader, label = self.reader, self.label_column
+        label_of: Callable[[InputFile], str | None] = attrgetter("stem")
         if isinstance(reader, ImageFolder):
             sidecars = [] if reader.drop_metadata else [f for f in files if os.path.basename(f.name) in METADATA_FILES]
             files, everywhere = ([f for f in some if f.extension in reader.endings] for some in (files, everywhere))
             if not files:
                 raise DatasetNotFoundError(f"None of the files is an image ({', '.join(reader.endings)}).")
-            by_folder = not sidecars and len({folder_label(file) for file in files}) > 1
-            label, label_of = (
-                label or ("label" if reader.drop_labels is False or (by_folder and not reader.drop_labels) else None),
-                folder_label,
+            label_of = folders.class_folder
+            is_labelled = not sidecars and len(set(map(label_of, everywhere)) - {None}) > 1
+            label = label or (
+                "label" if (is_labelled if reader.drop_labels is None else not reader.drop_labels) else None
             )
-            if sidecars:
-                reader, source = (
-                    replace(reader, _described=self._described(sidecars)),
-                    digest([f.stamp for f in sidecars]),
-                )
+            reader = replace(reader, _described=self._described(sidecars, everywhere)) if sidecars else reader
         root = os.path.dirname(os.path.commonprefix([file.name for file in everywhere]))  # noqa: RUF071  (URLs too.)
         names = [file.name[len(root) :].lstrip("/" + os.sep) for file in files]
         constants: dict[str, tuple[pa.Field, Sequence[object]]] = {}
         if label is not None:
-            classes = ClassLabel(names=sorted(set(map(label_of, everywhere))))
+            classes = ClassLabel(names=sorted(filter(None, set(map(label_of, everywhere)))))
+            if classes.num_classes == 1 < len(everywhere) and not isinstance(reader, ImageFolder):
+                raise ArgumentError(f"label_column would give one class: every file is named {classes.names[0]!r}.")
             constants[label] = self.declared.get(label, classes.field(label)), list(map(label_of, files))
         if self.source_column is not None:
             constants[self.source_column] = pa.field(self.source_column, pa.string()), names
-        return FileJob(reader, files, names, self.declared, self.on_error == "skip", constants, source)
+        chosen = getattr(reader, "columns", None)
+        partitions = {name: column for name, column in folders.partitions(files).items() if chosen is None}
+        return FileJob(reader, files, names, self.declared, self.on_error == "skip", constants, partitions)
 
-    def _described(self, sidecars: list[InputFile]) -> dict[str, Any]:
-        """Return the rows of metadata files, by the image that each names."""
-        described = {}
+    def _described(self, sidecars: list[InputFile], images: list[InputFile]) -> dict[str, Any]:
+        """Return the rows of metadata files, by the image that they name."""
+        described: dict[str, list[Any]] = {}
+        known = {image.name for image in images}
         for file in sidecars:
             plain = Loading(reader_for(format_of(file), {}), {}, "raise", None, None, {}, None, self.cache_dir)
             rows = plain.results({"metadata": [file]}, ["metadata"])["metadata"].rows
             if "file_name" not in rows.schema.names:
                 raise file.error("it has no column 'file_name' to say which image each row is for.")
             for row in RowReader(rows, PLAIN).get_rows(slice(None)):
-                described[f"{os.path.dirname(file.name)}/{row.pop('file_name').removeprefix('./')}"] = row
+                name = f"{os.path.dirname(file.name)}/{str(row.pop('file_name')).removeprefix('./')}"
+                if name not in known:
+                    raise file.error(f"it has a row for {name}, which is not among the images.")
+                described.setdefault(name, []).append(row)
         return described
-
-
-def _stem(file: InputFile) -> str:
-    return file.stem
 
 
 def _under(folder: Any, patterns: Any) -> Any:

@@ -68,8 +68,10 @@ class Numpy(Reader):
 
 def _array(file: InputFile, stream: IO[bytes]) -> Array:
     npy = np.lib.format
-    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    shape, column_major, dtype = read_header(stream)
+    version = npy.read_magic(stream)
+    shape, column_major, dtype = (npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0)(stream)
+    if version >= (3, 0) and dtype.names:  # It differs from version 2 only in having its header in UTF-8.
+        dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
     if dtype.hasobject:
         raise file.error("it holds pickled Python objects, and reading those would run code from the file.")
 

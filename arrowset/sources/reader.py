@@ -52,6 +52,7 @@ class Reader(ABC):
     """The fields of a reader are the options of its format."""
 
     endings: ClassVar[tuple[str, ...]]
+    reads_any_column_as_text: ClassVar[bool] = False
 
     def pieces(self, file: InputFile) -> list[Piece]:
         return [Piece(file, file.size)]

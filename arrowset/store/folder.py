@@ -13,6 +13,7 @@ from arrowset.store.files import File, checksum, corrupt, leaves_folder, require
 
 T = TypeVar("T")
 
+_MISSING = "is missing. If this version was vacuumed after it was opened, open the dataset again. If not, it is lost"
 SINGLE_WRITER_ADVICE = (
     "so two writers could overwrite each other's commit. If only one process at a time writes there, say so with "
     'storage_options={"single_writer": True}.'
@@ -47,7 +48,7 @@ class Folder(ABC):
         try:
             data = self._map(file)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            raise corrupt(self.name(file.path), "is missing") from None
+            raise corrupt(self.name(file.path), _MISSING) from None
         if data.size != file.bytes:
             require_size(self.name(file.path), data.size, file)
         return data
@@ -57,7 +58,7 @@ class Folder(ABC):
         try:
             data = self.map(file) if file.bytes > 2**18 else pa.py_buffer(self.read(file.path))
         except FileNotFoundError:
-            raise corrupt(self.name(file.path), "is missing") from None
+            raise corrupt(self.name(file.path), _MISSING) from None
         require_size(self.name(file.path), data.size, file)
         require_checksum(self.name(file.path), checksum(data), file)
         return data

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from numbers import Integral
 from typing import Any
 
 from arrowset.errors import ArgumentTypeError
@@ -12,11 +13,11 @@ from arrowset.store.manifest import Manifest
 from arrowset.store.versions import read_manifest
 
 
-def part_path(key: Any) -> str:
+def part_path(key: Any, split: str | None = None) -> str:
     """The key is hashed, so any text will do, on any filesystem. The key 7 and the key "7" are one part."""
-    if isinstance(key, bool) or not isinstance(key, str | int):
+    if isinstance(key, bool) or not isinstance(key, str | Integral):
         raise ArgumentTypeError(f"A part's key must be a string or an integer, not {key!r}.")
-    return f"{files.PARTS}/{files.digest(str(key))}.json"
+    return f"{files.PARTS}/{files.digest(str(key), split)}.json"
 
 
 def natural_order(key: object) -> list[Any]:
@@ -40,5 +41,8 @@ def read_manifests(folder: VersionedFolder, directory: str) -> dict[str, Manifes
 
 def read_parts(folder: VersionedFolder) -> dict[str | int, Manifest]:
     """Return the finished parts, in the order of their keys."""
-    found = {manifest.provenance["part"]: manifest for manifest in read_manifests(folder, files.PARTS).values()}
-    return {key: found[key] for key in sorted(found, key=natural_order)}
+    found: dict[str, Manifest] = {}
+    for new in sorted(read_manifests(folder, files.PARTS).values(), key=lambda manifest: manifest.created):
+        old = found.get(key := str(new.provenance["part"]), new)  # A part may be written a split at a time.
+        found[key] = new._replace(splits={**old.splits, **new.splits}, is_dict=old.is_dict or new.is_dict)
+    return {found[key].provenance["part"]: found[key] for key in sorted(found, key=natural_order)}

@@ -158,7 +158,10 @@ class ShardWriter:
             self._shard = self._shard or _OpenShard(self._staging, self.schema)
             columns = [column.chunk(0) if _is_alone(column) else None for column in table.columns]
             self._shard.write(
-                [arrays.copied(column) if kept is None else kept for kept, column in zip(columns, table.columns)]
+                [
+                    _scrubbed(arrays.copied(column)) if kept is None else kept
+                    for kept, column in zip(columns, table.columns)
+                ]
             )
             if self._borrowed and any(kept is not None for kept in columns):
                 self._shard.file.wait()
@@ -179,7 +182,29 @@ def _fitting(table: pa.Table, room: int) -> tuple[int, int]:
 
 
 def _is_alone(column: Column) -> bool:
-    """Whether the column is one array that shares its buffers with no other row. Arrow writes past a slice's end."""
+    """Whether the column is one array whose buffers hold nothing else. Arrow writes past a slice's end."""
     has_bits = any(pa.types.is_boolean(part.type) for part in types.descendants(pa.field("", column.type)))
-    is_plain = column.num_chunks == 1 and not has_bits and not column.null_count
+    is_plain = column.num_chunks == 1 and not has_bits and not _has_nulls(column.chunk(0))
     return bool(is_plain and column.nbytes == column.get_total_buffer_size())
+
+
+def _parts(array: pa.Array) -> list[pa.Array]:
+    if pa.types.is_struct(array.type):
+        return [array.field(position) for position in range(array.type.num_fields)]
+    return [array.values] if types.is_list(array.type) or pa.types.is_map(array.type) else []
+
+
+def _has_nulls(array: pa.Array) -> bool:
+    return bool(array.null_count and array.type != pa.null()) or any(map(_has_nulls, _parts(arrays.storage(array))))
+
+
+def _scrubbed(array: pa.Array) -> pa.Array:
+    """Return a fresh array without what lies under its nulls. Arrow nulls a value by flipping a bit and no more."""
+    if not _has_nulls(array):
+        return array
+    if types.is_extension(array.type):
+        return pa.ExtensionArray.from_storage(array.type, _scrubbed(array.storage))
+    if (valid := arrays.validity(array)) is not None:
+        return arrays.spread(_scrubbed(array.filter(arrays.from_numpy(valid))), valid)
+    buffers = [None, *array.buffers()[1 : array.type.num_buffers]]
+    return pa.Array.from_buffers(array.type, len(array), buffers, 0, 0, list(map(_scrubbed, _parts(array))))

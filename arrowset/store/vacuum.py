@@ -35,8 +35,9 @@ def vacuum(folder: VersionedFolder, older_than: float, dry_run: bool) -> Vacuume
     present = [f"{directory}/{name}" for directory in _DIRECTORIES for name in folder.list(directory)]
     alive = heartbeat.writers(folder)
     needed = _Needed(folder)
-    for directory in [*(f"{files.WORK}/{name}" for name in folder.list(files.WORK)), files.PARTS]:
-        needed.add_unless_replaced(directory)
+    for name in folder.list(files.WORK):
+        needed.add_unless_replaced(read_manifests(folder, f"{files.WORK}/{name}"))
+    parts = read_manifests(folder, files.PARTS)
     newest = max(versions.latest_number(folder), *versions.listed_versions(folder), 0)
     if not newest and not folder.list(files.METADATA):
         raise versions.not_found(folder)
@@ -49,6 +50,7 @@ def vacuum(folder: VersionedFolder, older_than: float, dry_run: bool) -> Vacuume
     if not dry_run:
         expired = _retire(folder, expired)
     gone.update(expired)
+    needed.add_unless_replaced(_unspent(folder, parts, manifests, gone, dry_run))
     needed.add(manifests[number] for number in numbers if number not in gone)
     needed.add_harmless((manifests[number] for number in gone if number in manifests), set(present))
 
@@ -62,6 +64,18 @@ def vacuum(folder: VersionedFolder, older_than: float, dry_run: bool) -> Vacuume
     for writer in [writer for writer, is_alive in alive.items() if not is_alive and not dry_run]:
         heartbeat.stop(folder, writer)
     return Vacuumed(expired, garbage, size)
+
+
+def _unspent(
+    folder: VersionedFolder, parts: dict[str, Manifest], manifests: dict[int, Manifest], gone: set[int], dry_run: bool
+) -> dict[str, Manifest]:
+    """Parts are spent once the last version that was made from them is gone: they cannot be committed again."""
+    last = max((number for number, manifest in manifests.items() if "parts" in manifest.provenance), default=0)
+    spent = {path for path, part in parts.items() if last in gone and part.created <= manifests[last].created}
+    if spent and not dry_run:
+        folder.in_parallel(folder.delete, list(spent))
+        folder.sync(files.PARTS)
+    return {path: part for path, part in parts.items() if path not in spent}
 
 
 def _retire(folder: VersionedFolder, expired: list[int]) -> list[int]:
@@ -109,9 +123,9 @@ class _Needed:
                     if self.paths.issuperset(ShardTable(self._folder, table).paths()):
                         self.paths.add(table.file.path)
 
-    def add_unless_replaced(self, directory: str) -> None:
+    def add_unless_replaced(self, manifests: dict[str, Manifest]) -> None:
         """A job that has just committed deletes its receipts and then their tables. Its version is read later."""
-        for path, manifest in read_manifests(self._folder, directory).items():
+        for path, manifest in manifests.items():
             try:
                 self.add([manifest])
             except OSError:

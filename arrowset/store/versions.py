@@ -90,6 +90,8 @@ def not_found(folder: VersionedFolder) -> DatasetNotFoundError:
         return DatasetNotFoundError(f"{folder.location} holds parts that are not committed. Run `arrowset commit`.")
     if folder.list(files.METADATA):
         return DatasetNotFoundError(f"{folder.location} has no version yet: its first write has not finished.")
+    if folder.exists("state.json") or folder.exists("dataset_dict.json"):
+        return DatasetNotFoundError(f"{folder.location} was saved by `datasets`, so it has no versions or checksums.")
     return DatasetNotFoundError(f"There is no dataset at {folder.location}.")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrowset.dataset import Dataset
-from arrowset.errors import ArgumentTypeError, SchemaError, one_of, whole_number
+from arrowset.errors import ArgumentError, ArgumentTypeError, SchemaError, one_of, whole_number
 from arrowset.values import arrays, types
 from arrowset.values.arrays import Column, Ints
 from arrowset.values.encode import Encoder
@@ -21,6 +21,8 @@ from arrowset.values.formats import Format
 from arrowset.values.lazy import lazy
 from arrowset.values.to_numpy import Leaves, dtype_name, numpy_converter, torch_leaves
 from arrowset.values.to_python import Converter
+from arrowset.views.packed import Packed
+from arrowset.views.rows import Rows
 
 MASK = "attention_mask"
 
@@ -48,7 +50,9 @@ class Collator:
         own = dataset._format
         self.format = replace(form, dtypes={**own.dtypes, **form.dtypes} if form.type == own.type else form.dtypes)
         if own.transform is None:
-            types.positions(dataset._reader.rows.schema, [*padding.values, *form.dtypes])
+            types.positions(dataset._reader.rows.schema, [*padding.values, *(set(form.dtypes) - {MASK})])
+            if padding.values and MASK not in dataset.column_names and _is_padded_already(dataset._rows):
+                raise ArgumentError("pack has padded these rows, so a mask would count that as tokens. Pad only here.")
             self._converters  # noqa: B018  (Refuses now what cannot be padded.)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -105,23 +109,41 @@ class Collator:
         if self.padding.values:
             leading = "input_ids" if "input_ids" in self.padding.values else next(iter(self.padding.values))
             if MASK not in batch:
-                mask = batch[leading].mask.astype(np.int64)
-                batch[MASK] = torch_leaves(None)[1](mask) if self.format.type == "torch" else mask
+                batch[MASK] = self._mask_converter(batch[leading].mask)
             batch = {name: value.dense if isinstance(value, _Padded) else value for name, value in batch.items()}
         return batch
+
+    def _mask_converter(self, mask: arrays.Mask) -> Any:
+        dtype = self.format.dtypes.get(MASK, "int64")
+        if self.format.type != "torch":
+            return mask.astype(dtype_name(dtype))
+        leaves, wrap = torch_leaves(dtype)
+        return wrap(mask.astype(leaves.dtype))
+
+    def _transformed(self, indices: Ints) -> dict[str, Any]:
+        """Apply the dataset's own transform. Lists that it gives become arrays where they can, and the rest stays."""
+        batch, encoded = dict(self.dataset[indices]), []
+        for name, values in batch.items():
+            if name in self.padding.values or (name == MASK and self.padding.values):
+                encoded.append(Encoder().column(name, values))
+            elif isinstance(values, list):
+                with suppress(SchemaError):
+                    encoded.append(Encoder().column(name, values))
+        schema = pa.schema([field for field, _ in encoded])
+        types.positions(schema, list(self.padding.values))
+        return batch | self._converted(self._converters_for(schema), [column for _, column in encoded])
 
     def finished(self, batch: Any, seed: int) -> Any:
         """Run the dataset's transform and the loader's on what `gathered` gave."""
         if self.transform is None and self.dataset._format.transform is None:
             return batch
         with _seeded(seed):
-            if self.dataset._format.transform is not None:
-                table = Encoder().table(self.dataset[batch])
-                types.positions(table.schema, list(self.padding.values))
-                batch = self._converted(
-                    self._converters_for(table.schema), [arrays.copied(part) for part in table.columns]
-                )
+            batch = batch if self.dataset._format.transform is None else self._transformed(batch)
             return batch if self.transform is None else self.transform(batch)
+
+
+def _is_padded_already(rows: Rows) -> bool:
+    return (isinstance(rows, Packed) and rows.pads is not None) or any(map(_is_padded_already, rows.children))
 
 
 @dataclass

@@ -53,6 +53,10 @@ class Loader:
         **sampling: Any,
     ) -> None:
         one_of("format", format, ("numpy", "torch"))
+        if unknown := sampling.keys() - (BatchSampler.__init__.__kwdefaults__ or {}).keys():
+            raise ArgumentTypeError(
+                f"Loader has no argument {min(unknown)!r}. To shape batches, use pad= and transform=."
+            )
         self.sampler, self.dataset, self.batch_size = BatchSampler(dataset, batch_size, **sampling), dataset, batch_size
         if not isinstance(rows := unwrapped(dataset), Dataset):
             raise ArgumentTypeError(f"A Loader needs an arrowset Dataset, not {type(dataset).__name__}.")
@@ -63,6 +67,9 @@ class Loader:
         self._rows = rows._reader.rows
         self._num_workers, self._prefetch = whole_number("num_workers", num_workers), whole_number("prefetch", prefetch)
         self._workers: Workers | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_workers": None}
 
     def __len__(self) -> int:
         """The number of steps in a whole epoch."""

@@ -151,7 +151,8 @@ class BatchSampler:
         if running is not None and consumed is None and running.is_drawn_ahead:
             raise ArgumentError(
                 "A DataLoader with workers draws batches ahead of you. Pass state_dict(consumed=<batches used in this "
-                "pass>), or use torchdata's StatefulDataLoader or arrowset.Loader."
+                "pass>), which is len(sampler) after a whole epoch. Or use "
+                "torchdata's StatefulDataLoader or arrowset.Loader."
             )
         if consumed is not None and whole_number("consumed", consumed) > (running.taken if running else 0):
             raise ArgumentError(
@@ -164,7 +165,7 @@ class BatchSampler:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a state, on any number of ranks, with any batch size. No earlier row is read."""
-        if missing := {"epoch", "offset", "seed", "algorithm", *self._identity} - set(state):
+        if missing := {"epoch", "offset", "seed", "algorithm", *self._identity} - set(state or ()):
             raise ArgumentError(f"This is not the state of a sampler or a loader: it lacks {sorted(missing)}.")
         if (found := {name: state[name] for name in self._identity}) != self._identity:
             raise ArgumentError(f"This state is for other data: it has {found}, and this dataset has {self._identity}.")

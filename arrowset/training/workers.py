@@ -6,9 +6,8 @@ import weakref
 from concurrent.futures import Future
 from typing import Any
 
-import cloudpickle
-
-from arrowset.pipeline.executors import Failure, pickled, result_of, worker_process
+from arrowset.pipeline.executors import Failure, result_of, worker_process
+from arrowset.pipeline.shipping import packed, unpacked
 from arrowset.training.collating import Collator
 from arrowset.values.arrays import Ints
 
@@ -19,7 +18,7 @@ def _collate(payload: bytes | None, indices: Ints, seed: int) -> Any:
     global _collator
     try:
         if payload is not None:
-            _collator = cloudpickle.loads(payload)
+            _collator = unpacked(payload)
         return _collator.finished(_collator.gathered(indices), seed)
     except Exception as error:
         return Failure.of(error)
@@ -34,7 +33,11 @@ class Workers:
     """They stay from one epoch to the next, and end with the loader."""
 
     def __init__(self, collator: Collator, count: int) -> None:
-        self._payload, self._count, self._submitted = pickled(collator), count, 0
+        self._payload, self._count, self._submitted = (
+            packed(collator, (collator.transform, collator.dataset._format.transform)),
+            count,
+            0,
+        )
         self._processes: list[Any] = []
         self.close = weakref.finalize(self, _shut_down, self._processes)
 

@@ -80,12 +80,26 @@ def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_struct(source) and pa.types.is_struct(kind):
         return _cast_structs(array, kind)
     result = array.cast(kind)
-    if pa.types.is_floating(source) and pa.types.is_floating(kind):
-        overflowed = np.isinf(arrays.numbers(result)) & ~np.isinf(arrays.numbers(array))
-        valid = arrays.validity(array)
-        if (overflowed if valid is None else overflowed & valid).any():
-            raise SchemaError(f"the value is too large for {kind}.")
+    _require_same_values(array, result)
     return result
+
+
+def _require_same_values(array: pa.Array, result: pa.Array) -> None:
+    """Arrow's safe cast still rounds decimals, drops the time of day, overflows floats, and makes 2 true."""
+    source, kind = array.type, result.type
+    if pa.types.is_floating(kind) and (types.is_text(source) or pa.types.is_floating(source)):
+        infinite = array.filter(arrays.from_numpy(np.isinf(arrays.numbers(result)))).drop_null()
+        if any("inf" not in str(value).lower() for value in infinite.to_pylist()):
+            raise SchemaError(f"the value is too large for {kind}.")
+    elif not (
+        types.is_bytes(source) or types.is_bytes(kind) or (pa.types.is_integer(source) and pa.types.is_integer(kind))
+    ):
+        try:
+            is_same = result.cast(source, safe=False).equals(array)
+        except pa.ArrowNotImplementedError:
+            is_same = not pa.types.is_temporal(source)
+        if not is_same:
+            raise SchemaError(f"the value would change as {kind}.")
 
 
 def _decoded(array: pa.Array) -> pa.Array | None:

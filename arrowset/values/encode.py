@@ -88,6 +88,8 @@ def _sequence(name: str, values: Any) -> Any:
     if isinstance(values, list | pa.Array | pa.ChunkedArray):
         return values
     if isinstance(values, loaded_class("pandas", "Series")):
+        if values.dtype.name.startswith(("period", "interval")):
+            raise SchemaError(f"pandas' {values.dtype} has no Arrow type. Convert it, as with astype(str).", name)
         if values.dtype != object:
             return pa.array(values, from_pandas=True)
         return [None if missing else value for value, missing in zip(values.tolist(), values.isna().tolist())]
@@ -116,7 +118,7 @@ def _declared_column(values: Any, declared: pa.Field) -> Column:
 def _declared_array(array: pa.Array, declared: pa.Field) -> pa.Array:
     if array.type == declared.type:
         return array
-    named_classes = any(map(types.label_names, types.descendants(declared))) and any(
+    named_classes = types.all_label_names(declared) and any(
         types.is_text(part.type) for part in types.descendants(pa.field("", types.plain_type(array.type)))
     )
     if named_classes or types.needs_decoding(declared) or types.needs_decoding(pa.field("", array.type)):
@@ -133,13 +135,20 @@ def _declared(values: list[Any], declared: pa.Field) -> pa.Array:
         values = [_class_number(value, numbers) if isinstance(value, str) else value for value in values]
     if not kind.num_fields:
         return cast(infer(values), kind)
-    if not (types.is_list(kind) or pa.types.is_struct(kind)):
+    if pa.types.is_union(kind):
         return pa.array(values, kind)
     valid, present = without_nulls(values)
     if len(present) < len(values):
         return arrays.spread(_declared(present, declared), valid)
     if types.image_options(kind) is not None:
         return pa.array([encode_image(value) for value in values], kind)
+    if pa.types.is_map(kind) and all(isinstance(value, list | Mapping) for value in values):
+        offsets, pairs = flattened([list(value.items()) if isinstance(value, Mapping) else value for value in values])
+        entries = kind.field(0).type
+        if not all(isinstance(pair, list | tuple) and len(pair) == 2 and pair[0] is not None for pair in pairs):
+            raise SchemaError("a map needs (key, value) pairs, with no null key.")
+        fields = [_declared([pair[at] for pair in pairs], child) for at, child in enumerate(entries)]
+        return arrays.make_list(kind, offsets, arrays.make_struct(entries, len(pairs), fields))
     if types.is_list(kind) and all(isinstance(value, list | tuple) for value in values):
         offsets, items = flattened(values)
         return cast(lists_of(offsets, _declared(items, kind.value_field)), kind)
@@ -154,7 +163,7 @@ def _declared(values: list[Any], declared: pa.Field) -> pa.Array:
 def _class_number(name: str, numbers: dict[str, int]) -> int:
     if name in numbers:
         return numbers[name]
-    if name.removeprefix("-").isdecimal():
+    if name == "-1" or (name.isdecimal() and not any(map(str.isdecimal, numbers))):
         return int(name)
     raise SchemaError(f"{name!r} is not a class of {ClassLabel(names=list(numbers)[:20])}.")
 

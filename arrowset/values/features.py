@@ -160,7 +160,8 @@ def field_of(name: str, feature: Any) -> pa.Field:
         return pa.field(name, pa.struct([field_of(key, child) for key, child in feature.items()]))
     if isinstance(feature, list) and len(feature) == 1:
         return List(feature[0]).field(name)
-    raise ArgumentTypeError(f"{feature!r} is not an arrowset feature, such as arrowset.Value('int32').")
+    package = type(feature).__module__.partition(".")[0]
+    raise ArgumentTypeError(f"{feature!r} is from {package}. Use arrowset's features, such as arrowset.Value('int32').")
 
 
 def feature_of(field: pa.Field) -> Any:

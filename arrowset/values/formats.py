@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from arrowset.errors import ArgumentError, import_extra, one_of
+from arrowset.errors import ArgumentError, ArgumentTypeError, import_extra, one_of
 from arrowset.values import arrays, types
 from arrowset.values.arrays import Column
 from arrowset.values.to_numpy import Leaves, dtype_name, numpy_converter, objects, torch_converter
@@ -81,6 +81,8 @@ class Format:
         kind = _OTHER_SPELLINGS.get(kind, kind)
         if dtypes and kind not in ("numpy", "torch"):
             raise ArgumentError(f"dtypes= applies to the formats 'numpy' and 'torch', not {kind!r}.")
+        if "bfloat16" in list(map(dtype_name, dtypes.values())) and kind != "torch":
+            raise ArgumentError("NumPy has no bfloat16.")
         return Format(kind, names, output_all_columns, dtypes)
 
     def converter(self, column: pa.Field) -> Converter:
@@ -122,6 +124,8 @@ class Formatter:
             return batch
         rest = {name: batch.pop(name) for name in self.names if form.columns is not None and name not in form.columns}
         result = form.transform(batch)
+        if not isinstance(result, Mapping):
+            raise ArgumentTypeError(f"A transform must return a dict of columns, not {type(result).__name__}.")
         return {**result, **rest} if rest else result
 
     def rows(self, columns: Sequence[Column], count: int) -> list[Any]:
@@ -129,6 +133,11 @@ class Formatter:
         if self.format.type in TABLE_FORMATS:
             return [self.batch([column.slice(row, 1) for column in columns]) for row in range(count)]
         batch = self.batch(columns)
+        for name, values in batch.items() if self.format.transform is not None else ():
+            if isinstance(values, str | bytes) or not hasattr(values, "__len__") or len(values) != count:
+                raise ArgumentTypeError(
+                    f"To give rows, a transform must return {count} values for {name!r}: one a row."
+                )
         return rows_of(list(batch), batch.values()) if batch else [{} for _ in range(count)]
 
 

@@ -41,10 +41,15 @@ def encode_image(value: Any) -> dict[str, Any]:
 def decode_image(stored: dict[str, Any], mode: str | None) -> Any:
     """Return the Pillow image in `stored`, turned as its EXIF data says."""
     pillow, operations = import_extra("PIL.Image", "image"), import_extra("PIL.ImageOps", "image")
+    if stored["bytes"] is None:  # A dataset does not get to name files on the reader's machine.
+        raise FileFormatError(
+            f"Only the path {stored['path']!r} of this image is stored. To embed the files, cast the column to "
+            "Image(decode=False) and map the paths to bytes, with features= naming it an Image."
+        )
     pillow.init()
     formats = [name for name in pillow.ID if name != "EPS"]  # PostScript is a program, which Pillow would run.
     try:
-        image = pillow.open(io.BytesIO(stored["bytes"] or b""), formats=formats)
+        image = pillow.open(io.BytesIO(stored["bytes"]), formats=formats)
         image.load()
     except OSError as error:
         raise FileFormatError(f"The image {stored['path'] or 'in this row'} cannot be decoded: {error}") from error

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from arrowset.errors import SchemaError
+from arrowset.errors import SchemaError, loaded_class
 from arrowset.values import arrays, types
 from arrowset.values.arrays import Mask, NDArray
 from arrowset.values.cast import cast
@@ -39,6 +39,8 @@ def infer(values: list[Any], in_object: bool = False, depth: int = 0) -> pa.Arra
     if (uniform := _uniform_numbers(values)) is not None:
         return uniform
     classes = set(map(type, values))
+    if (not_a_time := loaded_class("pandas._libs.tslibs.nattype", "NaTType")) in classes:
+        return infer([None if type(value) is not_a_time else value for value in values], in_object, depth)
     has_nulls = _NONE in classes
     classes.discard(_NONE)
     families = {_family(cls) for cls in classes}
@@ -153,6 +155,8 @@ def _scalars(values: list[Any], family: type, in_object: bool) -> pa.Array:
         return arrays.from_strings([bytes(value) for value in values], pa.binary())
     if issubclass(family, set | frozenset):
         raise SchemaError("a set has no order. Convert it to a list.")
+    if family in (np.datetime64, np.timedelta64):
+        return pa.array(np.array(values))  # In the finest of their units.
     if family is datetime.time and any(value.tzinfo for value in values):
         raise SchemaError("Arrow cannot store the time zone of a time of day.")
     if family is datetime.datetime:

@@ -18,7 +18,7 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
-    if hasattr(value, "tolist"):
+    if hasattr(value, "tolist") and getattr(getattr(value, "dtype", None), "kind", "") not in ("m", "M"):
         return value.tolist()
     raise SchemaError(f"objects whose keys or types differ are kept as JSON, which cannot hold {type(value).__name__}.")
 

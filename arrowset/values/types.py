@@ -105,6 +105,11 @@ def label_names(field: pa.Field) -> list[str] | None:
     return None if mark is None else list(mark["names"])
 
 
+def all_label_names(field: pa.Field) -> list[list[str]]:
+    """The class names of each `ClassLabel` in a field, at any depth."""
+    return [names for part in descendants(field) if (names := label_names(part)) is not None]
+
+
 def image_options(kind: pa.DataType) -> dict[str, Any] | None:
     """The options of an `Image` type; None for other types. The mark is on a child, so it travels with arrays."""
     return _mark(kind.field(0), "Image") if pa.types.is_struct(kind) and kind.num_fields == 2 else None

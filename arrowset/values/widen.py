@@ -36,6 +36,19 @@ def widen_schemas(schemas: Iterable[pa.Schema]) -> pa.Schema:
     return pa.schema(fields.values())
 
 
+def require_same_labels(schemas: Iterable[pa.Schema]) -> None:
+    """Refuse to put class labels beside plain numbers, which would lose the names."""
+    seen: dict[str, Any] = {}
+    for schema in {id(schema): schema for schema in schemas}.values():
+        for field in schema:
+            if not any(pa.types.is_null(part.type) for part in types.descendants(field)):
+                names = types.all_label_names(field)
+                if bool(seen.setdefault(field.name, names)) != bool(names):
+                    raise SchemaError(
+                        "it has class names in some of the data only. Use cast_column on the rest.", field.name
+                    )
+
+
 def widen(a: pa.Field, b: pa.Field, in_object: bool = False) -> pa.Field:
     """Return a field for the values of both. Inside an object, types that have nothing in common become Json."""
     if a.equals(b, check_metadata=True):
@@ -87,6 +100,8 @@ def _common_scalar_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
         return pa.int64() if signed_and_uint64 else pa.from_numpy_dtype(dtype)
     if types.is_bytes(a) and types.is_bytes(b) and types.is_text(a) == types.is_text(b):
         return a if types.is_large(a) else b
+    if pa.types.is_timestamp(a) and pa.types.is_timestamp(b) and a.tz and b.tz:
+        b = pa.timestamp(b.unit, a.tz)  # The same instants, shown in the first zone.
     if any(check(a) and check(b) for check in (_has_unit, pa.types.is_decimal, pa.types.is_time, pa.types.is_date)):
         try:
             both = [pa.schema([("", a)]), pa.schema([("", b)])]

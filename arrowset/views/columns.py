@@ -51,7 +51,7 @@ def retyped(rows: Rows, declared: Mapping[str, pa.Field]) -> Rows:
     rewritten = [name for name in changed if old[name].type != declared[name].type and rows.num_rows]
     encoder = Encoder(declared)
     for name in set(changed) - set(rewritten):
-        if any(map(types.label_names, types.descendants(declared[name]))):
+        if types.all_label_names(declared[name]):
             for start, table in scan(only(rows, name)):
                 encoder.table(table, start)
     if not rewritten:
@@ -64,12 +64,16 @@ def _replaced(rows: Rows, new: Rows) -> Rows:
     return zipped([without(rows, new.schema.names), new], rows.schema.names)
 
 
+def _require_plain(rows: Rows, name: str) -> None:
+    field = only(rows, name).schema.field(0)
+    if field.type.num_fields or types.is_extension(field.type) or types.label_names(field) is not None:
+        raise ArgumentTypeError(f"Column {name!r} must hold plain values to become class labels.")
+
+
 def class_names(parts: Sequence[Rows], name: str, include_nulls: bool) -> list[str]:
     """Return the distinct values of a column in all parts as text, sorted."""
     for part in parts:
-        field = only(part, name).schema.field(0)
-        if field.type.num_fields or types.is_extension(field.type) or types.label_names(field) is not None:
-            raise ArgumentTypeError(f"Column {name!r} must hold plain values to become class labels.")
+        _require_plain(part, name)
     return sorted(
         {str(value) for part in parts for value in unique_values(part, name) if include_nulls or value is not None}
     )
@@ -77,6 +81,7 @@ def class_names(parts: Sequence[Rows], name: str, include_nulls: bool) -> list[s
 
 def class_encoded(rows: Rows, name: str, label: ClassLabel, include_nulls: bool) -> Rows:
     """Replace each value of a column by the number of the class that has its text for a name."""
+    _require_plain(rows, name)
     field, numbers = label.field(name), {text: number for number, text in enumerate(label.names)}
 
     def encoded(start: int, column: pa.Array) -> pa.Table:

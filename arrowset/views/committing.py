@@ -14,6 +14,7 @@ from arrowset.store.manifest import DEFAULT_SPLIT, Manifest, Split
 from arrowset.store.parts import part_path
 from arrowset.store.splits import joined
 from arrowset.store.staging import Staging
+from arrowset.values.widen import require_same_labels
 from arrowset.views.concatenated import concatenated
 from arrowset.views.opening import open_split
 
@@ -63,7 +64,9 @@ class Destination:
         """Publish `splits` as a new version, or record them as a part."""
         new = Manifest(splits, self.scope != "dataset", self.mode, provenance or {})
         if self.part is not None:
-            transaction.record(part_path(self.part), new._replace(provenance={**new.provenance, "part": self.part}))
+            key = self.part if isinstance(self.part, str) else int(self.part)
+            path = part_path(key, next(iter(splits)) if self.scope == "splits" else None)
+            transaction.record(path, new._replace(provenance={**new.provenance, "part": key}))
             return new
         return transaction.commit(lambda newest: self._applied(transaction, new, newest))
 
@@ -71,21 +74,24 @@ class Destination:
         self._require_allowed(newest, list(new.splits))
         keeps_others = newest is not None and (self.mode == "append" or self.scope == "splits")
         splits = dict(newest.splits) if newest and keeps_others else {}
+        notes = dict(newest.provenance.get("notes", {})) if newest and keeps_others else {}
         for name, split in new.splits.items():
-            name = self.target(newest, name)
+            note, name = new.provenance.get("notes", {}).get(name, {}), self.target(newest, name)
             seen = transaction.base.splits.get(self.target(transaction.base, name)) if transaction.base else None
             if self.mode == "append" and seen and (name not in splits or splits[name].lineage != seen.lineage):
                 raise CommitConflictError(f"{self.folder.location} was overwritten during this append. Run it again.")
             if self.mode == "append" and name in splits:
                 splits[name] = appended(transaction.staging, splits[name], [split])
             else:
-                splits[name] = split._replace(lineage=random_id())
+                splits[name], notes[name] = split._replace(lineage=random_id()), note
+        new = new._replace(provenance={**new.provenance, "notes": {name: note for name, note in notes.items() if note}})
         return new._replace(splits=splits, is_dict=new.is_dict or bool(newest and keeps_others and newest.is_dict))
 
 
 def appended(staging: Staging, first: Split, others: Sequence[Split]) -> Split:
     """Return one split of all these rows. Shards are read only if their values may not survive widening."""
     staging.flush()
+    require_same_labels(split.schema for split in (first, *others))
     schema = concatenated([open_split(staging.folder, split) for split in (first, *others)]).schema
     return joined(staging, first, others, schema)
 

@@ -15,7 +15,7 @@ from arrowset.values.formats import Format
 from arrowset.values.lazy import lazy
 from arrowset.values.to_numpy import numpy_converter
 from arrowset.values.to_python import Converter
-from arrowset.views.reader import selection
+from arrowset.views.reader import Reader, selection
 from arrowset.views.rows import Rows, read, scan
 
 
@@ -35,8 +35,7 @@ class LazyColumn(Sequence[Any]):
 
     @lazy
     def _convert(self) -> Converter:
-        convert, transform, name = self._format.converter(self._field), self._format.transform, self._field.name
-        return convert if transform is None else lambda column: transform({name: convert(column)})[name]
+        return self._format.converter(self._field)
 
     def _inner(self, column: arrays.Column) -> arrays.Column:
         for name in self._path:
@@ -52,7 +51,7 @@ class LazyColumn(Sequence[Any]):
         chosen = selection(key, len(self))
         if not isinstance(chosen, int):
             return self._convert(self._inner(read(self._rows, chosen)[0]))
-        if self._format.type is None and self._format.transform is None and not self._path:
+        if self._format.type is None and not self._path:
             return self._rows.row(chosen)[self._field.name]
         return self._convert(self._inner(self._rows.take(np.array([chosen]))[0]))[0]
 
@@ -61,9 +60,8 @@ class LazyColumn(Sequence[Any]):
         return chain.from_iterable(self._convert(self._inner(table.column(0))) for _, table in tables)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> arrays.NDArray:
-        if self._format.transform is not None:
-            return np.asarray(self[:], dtype)
-        return np.asarray(numpy_converter(self._field.type)(self._inner(read(self._rows, range(len(self)))[0])), dtype)
+        convert = self._convert if self._format.type == "numpy" else numpy_converter(self._field.type)
+        return np.asarray(convert(self._inner(read(self._rows, range(len(self)))[0])), dtype)
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, list | tuple | LazyColumn):
@@ -75,3 +73,24 @@ class LazyColumn(Sequence[Any]):
     def __repr__(self) -> str:
         shown = [text if len(text := repr(value)) <= 80 else f"{text[:77]}..." for value in self[:5]]
         return f"Column([{', '.join(shown + ['...'] * (len(self) > 5))}])"
+
+
+class TransformedColumn(Sequence[Any]):
+    """One column of what a dataset's transform gives."""
+
+    def __init__(self, reader: Reader, name: str) -> None:
+        self._reader, self._name = reader, name
+
+    def __len__(self) -> int:
+        return self._reader.rows.num_rows
+
+    def __getitem__(self, key: Any) -> Any:
+        if self._name not in (result := self._reader.get(key)):
+            raise ColumnNotFoundError(f"The transform gives the columns {list(result)}, not {self._name!r}.")
+        return result[self._name]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (value for start in range(0, len(self), 1000) for value in self[start : start + 1000])
+
+    def __eq__(self, other: object) -> bool:
+        return list(self) == list(other) if isinstance(other, Sequence) else NotImplemented

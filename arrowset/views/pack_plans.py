@@ -95,6 +95,8 @@ class BestFit:
         if self.overlong != "split":
             sizes = np.where(over, self.length if self.overlong == "truncate" else 0, sizes)
             self.dropped += int((lengths - sizes)[over].sum())
+        else:
+            sizes -= self.separators * (over & (lengths % self.length == 0))  # Alone, it would land in another pack.
         pieces = -(-sizes // self.length)
         starts = arrays.expand(np.zeros_like(pieces), pieces) * self.length
         rows = np.repeat(np.arange(len(sizes)), pieces)

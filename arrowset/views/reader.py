@@ -60,6 +60,7 @@ def _as_indices(key: Any, length: int) -> Ints:
             raise _out_of_range(farthest, length)
     if indices.dtype.kind not in "iu" or indices.ndim > 1:
         advice = " Turn a mask into indices with np.flatnonzero." * (indices.dtype.kind == "b")
+        advice += " A DataLoader with sampler=BatchSampler(...) needs batch_size=None." * (indices.ndim == 2)
         raise ArgumentTypeError(
             f"Row indices must be a flat list of integers, not {indices.dtype}{indices.shape}.{advice}"
         )

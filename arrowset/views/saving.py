@@ -14,10 +14,11 @@ from arrowset.store.files import File
 from arrowset.store.folder import WritableFolder
 from arrowset.store.index_file import encode_index
 from arrowset.store.manifest import Group, Segment, Split
-from arrowset.store.shard_table import Shard
+from arrowset.store.shard_table import Layout, Shard
 from arrowset.store.shard_writer import ShardWriter
 from arrowset.store.splits import labelled
 from arrowset.store.staging import Staging
+from arrowset.values import types
 from arrowset.views.indexed import Indexed, even_parts
 from arrowset.views.indexes import Index, OnDisk
 from arrowset.views.rows import Rows, only, scan
@@ -123,13 +124,20 @@ def whole_shards(group: Rows, schema: pa.Schema) -> list[tuple[int, Source, Shar
     if not isinstance(base, Stored) or (index is not None and not index.is_complete):
         return []
     new_ids = list(map(schema.get_field_index, base.schema.names))
+    class_names = [types.all_label_names(field) for field in schema]
+    relabelled: dict[tuple[Layout, int], Layout | None] = {}
     whole, start = [], 0
     for source, shard in base.shards.shards():
-        renumbered = {source.ids[column]: new for column, new in zip(base.columns, new_ids)}
-        inside = run.start <= start and start + shard.rows <= run.stop
-        ours = isinstance(source.folder, WritableFolder)  # What `datasets` saved is not in the IPC file format.
-        if inside and ours and renumbered.keys() >= set(shard.layout.ids):
-            layout = shard.layout.relabelled([renumbered[column] for column in shard.layout.ids])
+        if (key := (shard.layout, id(source))) not in relabelled:
+            renumbered = {source.ids[column]: new for column, new in zip(base.columns, new_ids)}
+            ids = [renumbered[column] for column in shard.layout.ids if column in renumbered]
+            # Class names are data too. What `datasets` saved is not in the IPC file format.
+            is_kept = len(ids) == len(shard.layout.ids) and isinstance(source.folder, WritableFolder)
+            is_kept &= all(
+                types.all_label_names(field) in ([], class_names[new]) for field, new in zip(shard.layout.schema, ids)
+            )
+            relabelled[key] = shard.layout.relabelled(ids) if is_kept else None
+        if (layout := relabelled[key]) and run.start <= start and start + shard.rows <= run.stop:
             whole.append((start, source, shard._replace(layout=layout)))
         start += shard.rows
     return whole

@@ -1,3 +1,4 @@
+import datetime
 import gc
 from collections import UserDict
 
@@ -216,3 +217,17 @@ def test_a_generator_shares_out_its_lists(num_proc):
 
     dataset = Dataset.from_generator(rows, gen_kwargs={"files": list("abcde"), "repeat": 2}, num_proc=num_proc)
     assert dataset[:] == {"file": list("aabbccddee"), "at": [0, 1] * 5}
+
+
+def test_an_edit_that_compares_equal_still_counts():
+    zone = datetime.timezone(datetime.timedelta(hours=9))
+    dataset = Dataset.from_dict({"x": [-0.0], "t": [datetime.datetime(2026, 1, 1, tzinfo=datetime.UTC)]})
+    row = dataset.map(lambda row: {"x": abs(row["x"]), "t": row["t"].astimezone(zone)})[0]
+    assert (repr(row["x"]), row["t"].hour) == ("0.0", 9)
+
+
+def test_rows_never_vanish_by_accident():
+    with pytest.raises(arrowset.ArgumentError, match="would vanish"):
+        numbers(4).map(lambda batch: None, batched=True, remove_columns="id")
+    with pytest.raises(arrowset.ArgumentError, match="on every row"):
+        numbers(4).map(lambda row: {"x": row["typo"]}, on_error="skip")

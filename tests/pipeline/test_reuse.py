@@ -78,7 +78,7 @@ def with_class(value):
         lambda value: torch.no_grad()(lambda row: value),
         lambda value: re.compile(str(value)).sub,
         lambda value: {"key": value}.get,
-        lambda value: tokenizer({"a": value}).encode,
+        lambda value: tokenizer({"a": value}).__repr__,
         lambda value: [np.full(3, value), threading.Lock()],
         lambda value: torch.nn.Embedding.from_pretrained(torch.full((2, 2), float(value))),
         lambda value: {frozenset({value, "x"}), "y"},
@@ -220,3 +220,47 @@ def test_ranks_that_run_the_same_map_at_once_compute_it_once(tmp_path):
     assert len({rank.communicate()[0] for rank in ranks}) == 1
     assert [rank.returncode for rank in ranks] == [0, 0, 0]
     assert len(arrowset.history(tmp_path / "out")) == 1
+
+
+EDITS = {
+    "a function's name": ("def {0}(x): return x\nALL = [{0}]", "{m.__name__: 1 for m in ALL}"),
+    "a docstring": ("class Prompt:\n    '{0}'", "{'x': Prompt.__doc__}"),
+    "a dunder global": ("__version__ = '{0}'", "{'x': __version__}"),
+    "a lookup through sys.modules": (
+        "import sys\nvalue = '{0}'",
+        "{'x': getattr(sys.modules[__name__], 'val' + 'eu'[::-1])}",
+    ),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_less_obvious_edits_recompute(tmp_path, edit):
+    setup, result = EDITS[edit]
+    run = "\nimport arrowset\nrows = arrowset.Dataset.from_dict({'id': [0]})\n"
+    run += f"print(rows.map(lambda row: {result}, output='out')[0])"
+    assert [word in run_script(tmp_path, setup.format(word) + run)[0] for word in ("old", "new")] == [True, True]
+
+
+def test_workers_see_the_state_and_the_code_that_the_driver_has(tmp_path):
+    source = "LIMIT = 9\nclass Options:\n    suffix = ''\n"
+    source += "def cut(row):\n    return {'t': row['t'][:LIMIT] + Options.suffix}\n"
+    (tmp_path / "helper.py").write_text(source)
+    script = """
+        import pathlib
+        import arrowset, helper
+
+        helper.LIMIT, helper.Options.suffix = 2, "!"
+        path = pathlib.Path("helper.py")
+        path.write_text(path.read_text().replace("+ Options", "+ 'edited' + Options"))
+        print(arrowset.Dataset.from_dict({"t": ["abcdef"] * 2}).map(helper.cut, num_proc=2)["t"][:])
+    """
+    assert run_script(tmp_path, script)[0] == "['ab!', 'ab!']\n"
+
+
+def test_calling_a_tokenizer_does_not_change_its_hash():
+    import transformers
+
+    ours, other = (transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer({"a": n})) for n in (0, 1))
+    before = hash_value(ours)
+    ours(["a"], truncation=True, max_length=8)
+    assert hash_value(ours) == before != hash_value(other)

@@ -199,3 +199,11 @@ def test_a_slow_map_names_its_slow_line_once(tmp_path, num_proc):
     (line,) = run_script(tmp_path, script, num_proc)[1].splitlines()
     assert "script.py, line 10: `time.sleep(0.05)`" in line
     assert "cores sit idle" in line
+
+
+def test_submitit_runs_one_job_a_task(tmp_path):
+    import submitit
+
+    executor = submitit.LocalExecutor(tmp_path / "logs")
+    mapped = numbers(99).map(lambda row: {"pid": os.getpid()}, executor=executor, num_proc=2, output=tmp_path / "out")
+    assert (mapped["id"], len(set(mapped["pid"]) - {os.getpid()})) == (list(range(99)), 2)

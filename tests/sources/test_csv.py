@@ -33,7 +33,7 @@ VARIANTS = {
     "padded title": "Scores of 2026,,\n,,\n" + CLEAN,
     "excel hint": "sep=;\n" + rewritten(delimiter=";"),
     "decimal commas": rewritten(delimiter=";").replace("1.5", "1,5"),
-    "trailing separators": rewritten(lineterminator=",\n"),
+    "trailing separators": rewritten().replace("\r\n", ",\n"),
     "spaces": 'id, name, score\n1, "Ann, A.", 1.5\n2, "two\nlines",\n3, "say ""hi""", -2\n',
     "joined files": CLEAN.replace("1.5\n", "1.5\nid,name,score\n"),
 }
@@ -150,3 +150,24 @@ def test_any_text_survives_to_csv_and_back(tmp_path_factory, texts):
     dataset = arrowset.Dataset.from_dict({"id": range(len(texts) + 1), "text": ["word", *texts]})
     dataset.to_csv(path := tmp_path_factory.mktemp("csv") / "out.csv")
     assert arrowset.load_dataset("csv", data_files=path, split="train")[:] == dataset[:]
+
+
+def test_a_decimal_comma_elsewhere_never_turns_a_point_into_thousands(load):
+    for content in ("a;b\n1.250;3,5\n", "a;b\n0.5;1,2\n"):
+        with pytest.raises(FileFormatError, match="decimal="):
+            load("csv", content)
+    assert load("csv", "a;b\n1.250,5;3,5\n")[0] == {"a": 1250.5, "b": 3.5}
+
+
+def test_numbers_that_stay_text_are_explained_and_comments_stay_out_of_quotes(load, capsys):
+    assert load("csv", "n,x\n1,a\n2,b\n3,c\nTotal,d\n")["n"] == ["1", "2", "3", "Total"]
+    assert "'n' is kept as text, because of the cell 'Total'" in capsys.readouterr().err
+    assert load("csv", 'n,x\n# note\n1,"a\n# heading"\n', comment="#")[:] == {"n": [1], "x": ["a\n# heading"]}
+
+
+@pytest.mark.parametrize(
+    "option", [{"keep_default_na": "False"}, {"column_names": "p,q"}, {"skiprows": [1]}, {"header": [0, 1]}]
+)
+def test_an_option_of_the_wrong_type_is_refused(load, option):
+    with pytest.raises(arrowset.ArgumentTypeError, match=next(iter(option))):
+        load("csv", "a,b\n1,2\n", **option)

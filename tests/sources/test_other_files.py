@@ -1,4 +1,5 @@
 import bz2
+import datetime
 import gzip
 import io
 import json
@@ -180,4 +181,58 @@ def test_an_image_folder_is_labelled_by_folder_or_by_metadata(tmp_path):
     (tmp_path / "train/metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
     assert load_dataset("imagefolder", data_dir=tmp_path / "train", split="train").remove_columns("image")[:] == {
         "caption": ["miaow", "woof"]
+    }
+
+
+def test_a_spark_folder_gives_its_partitions_and_not_its_bookkeeping(tmp_path):
+    table = pa.table({"when": [datetime.datetime(9999, 12, 31)] * 2, "year": [2025, 2026]})
+    pq.write_to_dataset(table, tmp_path / "out", ["year"], use_deprecated_int96_timestamps=True, store_schema=False)
+    pq.write_to_dataset(table, tmp_path / "out/_temporary")
+    (tmp_path / "out/_SUCCESS").touch()
+    for pattern in ("out", "out/**"):
+        assert load_dataset("parquet", data_files=tmp_path / pattern, split="train")[:] == table.to_pydict()
+
+
+def test_long_options_that_differ_in_the_middle_are_cached_apart(tmp_path):
+    pq.write_table(pa.table({"a": [1, 2]}), tmp_path / "rows.parquet")
+    for value in (1, 2):
+        filters = [("a", "in", np.array([*range(10, 999), value, *range(10, 999)]))]
+        assert load_dataset("parquet", data_dir=tmp_path, split="train", filters=filters)["a"] == [value]
+
+
+def test_files_named_for_splits_stay_apart_and_share_their_types(tmp_path):
+    (tmp_path / "train-0.csv").write_text("zip\n00731\n")
+    (tmp_path / "test.csv").write_text("zip\n10001\n")
+    assert load_dataset("csv", data_dir=tmp_path).unique("zip") == {"train": ["00731"], "test": ["10001"]}
+    (tmp_path / "other.csv").write_text("zip\n1\n")
+    with pytest.raises(arrowset.ArgumentError, match=r"other\.csv is in none"):
+        load_dataset("csv", data_dir=tmp_path)
+
+
+def test_what_pytables_and_pandas_write(tmp_path):
+    import pandas
+    import tables
+
+    with tables.open_file(tmp_path / "t.h5", "w") as file:
+        records = np.array([(True, 1), (False, 2)], [("flag", "?"), ("n", "i4")])
+        file.create_table("/", "table", obj=records).cols.n.create_index()
+        file.create_soft_link(file.create_group("/", "linked"), "rows", "/table")
+    for key in ("table", "linked"):
+        assert load_dataset("hdf5", data_files=tmp_path / "t.h5", key=key, split="train")[:] == {
+            "flag": [True, False],
+            "n": [1, 2],
+        }
+    pandas.DataFrame({"a": [1]}).to_hdf(tmp_path / "p.h5", key="frame", format="table")
+    with pytest.raises(FileFormatError, match="read_hdf"):
+        load_dataset("hdf5", data_files=tmp_path / "p.h5")
+
+
+def test_image_labels_are_decided_for_all_splits_together(tmp_path):
+    for name in ("train/cat/1.png", "train/dog/2.png", "test/3.png", "val/dog/4.png"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        PIL.Image.new("L", (1, 1)).save(tmp_path / name)
+    assert load_dataset("imagefolder", data_dir=tmp_path).unique("label") == {
+        "train": [0, 1],
+        "validation": [1],
+        "test": [None],
     }

@@ -4,7 +4,7 @@ import pytest
 
 import arrowset
 from arrowset import Dataset, Value, Writer, load_from_disk
-from tests.support import ids, numbers, saved, shard_paths
+from tests.support import all_bytes, ids, numbers, saved, shard_paths
 
 
 def test_rows_and_batches_keep_their_order_and_are_copied(tmp_path):
@@ -158,3 +158,34 @@ def test_a_list_or_a_glob_of_folders_is_concatenated(tmp_path):
     assert ids(load_from_disk([tmp_path / "part2", tmp_path / "part1"])) == [2, 1]
     with pytest.raises(FileNotFoundError, match="no dataset at"):
         load_from_disk(tmp_path / "absent")
+
+
+def test_a_part_may_be_written_a_split_at_a_time(tmp_path):
+    for split in ("train", "test"):
+        numbers(2).save_to_disk(tmp_path, part=np.int64(0), split=split)
+    arrowset.commit_parts(tmp_path, np.int64(1))
+    assert load_from_disk(tmp_path).num_rows == {"train": 2, "test": 2}
+
+
+def test_vacuum_purges_parts_with_the_last_version_made_from_them(tmp_path):
+    Dataset.from_dict({"x": ["SECRET", "b"]}).save_to_disk(tmp_path, part=0)
+    arrowset.commit_parts(tmp_path)
+    load_from_disk(tmp_path).skip(1).save_to_disk(tmp_path)
+    arrowset.vacuum(tmp_path, 0)
+    assert b"SECRET" not in all_bytes(tmp_path)
+
+
+def test_an_append_keeps_class_names_and_the_format(tmp_path):
+    labelled = Dataset.from_dict({"y": [0]}, {"y": arrowset.ClassLabel(names=["a", "b"])})
+    labelled.with_format("numpy").save_to_disk(tmp_path)
+    with Writer(tmp_path, "append") as writer:
+        writer.write({"y": "b"})
+    plain = Dataset.from_dict({"y": [1]})
+    for call in (
+        lambda: plain.save_to_disk(tmp_path, mode="append"),
+        lambda: arrowset.concatenate_datasets([labelled, plain]),
+    ):
+        with pytest.raises(arrowset.SchemaError, match="class names"):
+            call()
+    loaded = load_from_disk(tmp_path)
+    assert (loaded.features, loaded[:]["y"].tolist()) == (labelled.features, [0, 1])

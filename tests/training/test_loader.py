@@ -134,3 +134,10 @@ def test_it_needs_no_torch(tmp_path):
         run_script(tmp_path, script)[0]
         == "[[1, 0], [2, 3]]\nThis needs torch. Install it with: pip install 'arrowset[torch]'\n"
     )
+
+
+def test_what_a_datasets_transform_gives_keeps_its_type_and_packs_are_padded_once(ragged):
+    given = {"x": torch.ones(3, dtype=torch.bfloat16), "n": 3}
+    assert repr(Loader(ragged.with_transform(lambda batch: given), 3, format="torch")[0]) == repr(given)
+    with pytest.raises(arrowset.ArgumentError, match="Pad only here"):
+        Loader(ragged.pack("input_ids", 3, pad=0), 2, pad={"input_ids": 0})

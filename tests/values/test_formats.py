@@ -139,3 +139,12 @@ def test_pandas_round_trips():
     dataset = Dataset.from_pandas(frame.set_axis(pd.Index([5, 6], name="key")))
     assert dataset[:] == {"n": [2**53 + 1, None], "s": ["a", None], "c": ["x", "y"], "key": [5, 6]}
     assert dataset.to_pandas()["n"].equals(frame["n"])
+
+
+def test_a_column_shows_what_the_transform_gives_and_a_wrong_result_is_refused():
+    dataset = Dataset.from_dict({"a": [1, 2], "b": [3, 4]})
+    summed = dataset.with_transform(lambda batch: {"c": list(map(sum, zip(batch["a"], batch["b"])))})
+    assert (summed["c"], summed["c"][1]) == ([4, 6], 6)
+    for result in (None, {"n": "h"}, {"n": []}):
+        with pytest.raises(arrowset.ArgumentTypeError, match="transform must return"):
+            dataset.with_transform(lambda batch, result=result: result)[0]

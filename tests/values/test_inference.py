@@ -134,3 +134,20 @@ def test_rows_may_lack_columns_and_columns_must_be_lists_of_one_length():
         Dataset.from_dict({"a": [1], "b": [1, 2]})
     with pytest.raises(arrowset.ArgumentTypeError, match="one value a row"):
         Dataset.from_dict({"a": "text"})
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        (2049, "float16"),
+        (2, "bool"),
+        (1.239, "decimal128(5, 2)"),
+        ("1e999", "float32"),
+        (datetime.datetime(2020, 1, 1, 5), "date32"),
+        (datetime.datetime(2020, 1, 1, 5), "time64[us]"),
+        ({"a": 1.5}, pa.map_(pa.string(), pa.int64())),
+    ],
+)
+def test_a_declared_type_never_changes_a_value(value, dtype):
+    with pytest.raises(SchemaError, match="'x', row 0"):
+        Dataset.from_dict({"x": [value]}, {"x": Value(dtype)})

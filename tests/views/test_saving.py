@@ -98,3 +98,23 @@ def test_shards_are_cut_by_count_or_by_size(tmp_path):
     sizes = [path.stat().st_size for path in shard_paths(load_from_disk(tmp_path / "size"))]
     assert 10 <= len(sizes) <= 11
     assert max(sizes) < 102_000
+
+
+@pytest.mark.parametrize("kind", ["string", "nested", "bytes", "struct", "number"])
+def test_a_value_under_a_null_is_not_written(tmp_path, kind):
+    more = {
+        "struct": pa.StructArray.from_arrays([with_secret("string")], "w"),
+        "number": pa.array([int.from_bytes(b"SECRET", "little") * (row == 2) for row in range(5)]),
+    }
+    column = more[kind] if kind in more else with_secret(kind)
+    children = [column.values] if pa.types.is_list(column.type) else column.flatten() if kind == "struct" else None
+    buffers = [pa.py_buffer(bytes([0b11011])), *column.buffers()[1 : column.type.num_buffers]]
+    hidden = pa.Array.from_buffers(column.type, 5, buffers, children=children)
+    assert saved(tmp_path, pa.table({"x": hidden}))["x"] == hidden.to_pylist()
+    assert SECRET.encode() not in all_bytes(tmp_path)
+
+
+def test_class_names_that_a_cast_removed_are_not_saved(tmp_path):
+    encoded = Dataset.from_dict({"x": [SECRET]}).class_encode_column("x")
+    encoded.cast_column("x", arrowset.Value("int64")).save_to_disk(tmp_path)
+    assert SECRET.encode() not in all_bytes(tmp_path)
