@@ -29,15 +29,15 @@ from arrowset.values import types
 from arrowset.values.features import ClassLabel, Features, declared_fields
 from arrowset.values.formats import TABLE_FORMATS, Format
 from arrowset.values.lazy import lazy
+from arrowset.values.to_python import collector_paused
 from arrowset.views import by_value, columns, train_test
 from arrowset.views.committing import Destination, scope_of
 from arrowset.views.indexed import even_part, indexed, sliced
 from arrowset.views.indexes import Cycle, from_array
 from arrowset.views.lazy_column import LazyColumn, TransformedColumn
-from arrowset.views.opening import temporary
 from arrowset.views.packed import Packed, Packing
 from arrowset.views.reader import Reader, record_batches, selection
-from arrowset.views.rows import Rows, only, scan
+from arrowset.views.rows import Rows, only
 from arrowset.views.shuffled import Shuffled
 
 if TYPE_CHECKING:
@@ -450,9 +450,7 @@ class Dataset:
     def flatten_indices(self, **tuning: Any) -> Dataset:
         """Return the same rows, rewritten in their order, so that reading them in order is sequential."""
         only_tuning("flatten_indices", tuning, "num_proc")
-        tables = (table for _, table in scan(self._rows))
-        rows = temporary(tables)[0] if self._length and self.num_columns else self._rows
-        return Dataset(self._view._replace(rows=rows, version=None), self._format)
+        return Dataset(self._view._replace(rows=columns.flattened(self._rows), version=None), self._format)
 
     # Out
 
@@ -511,7 +509,8 @@ class Dataset:
 
     def to_list(self) -> list[dict[str, Any]]:
         """Return a list of row dicts."""
-        return list(self.with_format())
+        with collector_paused():
+            return list(self.with_format())
 
     def to_huggingface(self) -> Any:
         """Return a copy as a real `datasets.Dataset`, for libraries that insist on one. It ends with this process."""

@@ -19,6 +19,7 @@ from typing import Protocol
 import pyarrow as pa
 
 from arrowset.read.mapped_column import MappedColumn
+from arrowset.read.opened_batch import OpenedBatch
 
 
 class Arena:
@@ -26,7 +27,7 @@ class Arena:
         self.token = object()  # Lets a cache recognise this arena without keeping its mappings alive.
         self.mappings: dict[int, pa.Buffer] = {}  # By shard, oldest first.
         self.columns: dict[int, MappedColumn] = {}
-        self.last_opened: tuple[int, pa.RecordBatch, dict[int, pa.Array]] | None = None
+        self.opened: dict[int, OpenedBatch] = {}  # By record batch.
 
 
 class Holder(Protocol):

@@ -16,9 +16,10 @@ from arrowset.errors import CorruptDatasetError
 from arrowset.read import pool, readahead
 from arrowset.read.catalog import Catalog, Source
 from arrowset.read.mapped_column import MappedColumn
+from arrowset.read.opened_batch import OpenedBatch
 from arrowset.read.pool import Arena
 from arrowset.store.files import corrupt
-from arrowset.store.shard_file import Damage, checked_column, open_batch, require_sound
+from arrowset.store.shard_file import Damage
 from arrowset.store.shard_table import Shard
 from arrowset.values import arrays
 from arrowset.values.arrays import Column, Ints
@@ -26,6 +27,7 @@ from arrowset.values.cast import cast_column
 from arrowset.values.lazy import lazy
 
 _HEADER_BYTES = 4096
+_MOST_OPEN_COLUMNS = 2**15  # Each takes about a kilobyte.
 _SCATTERED_SHARE = 16
 _SHORTEST_RUN = 8  # Rows. Scattered ones are announced by the gather itself.
 
@@ -139,8 +141,9 @@ class ShardSet:
                 if lacking:
                     entry = entries.get(shard) or self.catalog.shard(shard)
                     try:
-                        for column, array in zip(lacking, self._opened(arena, shard, entry, batch, lacking)):
-                            arena.columns[column].add(batch, array)
+                        opened = self._opened(arena, shard, entry, batch)
+                        for column in lacking:
+                            arena.columns[column].add(batch, opened.column(column))
                     except Damage as damage:
                         raise self.damaged(damage, batch) from None
         return arena
@@ -177,22 +180,13 @@ class ShardSet:
             self._release_evicted()
         return mappings, entries
 
-    def _opened(
-        self, arena: Arena, shard: int, entry: tuple[Source, Shard], batch: int, columns: Sequence[int]
-    ) -> list[pa.Array]:
-        """Return checked columns of a record batch. A column that the shard lacks is null."""
-        (source, (_, layout, batches)), data, last = entry, arena.mappings[shard], arena.last_opened
-        if last is None or last[0] != batch:
-            opened = open_batch(data, layout, batches[batch - self.batches_of(shard).start])
-            last = arena.last_opened = (batch, opened, {})
-        _, opened, checked = last
-        for column in columns:
-            if column not in checked:
-                position = layout.position.get(source.ids[column])
-                checked[column] = (
-                    pa.nulls(len(opened)) if position is None else checked_column(data, layout, opened, position)
-                )
-        return [checked[column] for column in columns]
+    def _opened(self, arena: Arena, shard: int, entry: tuple[Source, Shard], batch: int) -> OpenedBatch:
+        source, (_, layout, batches) = entry
+        return OpenedBatch(arena.mappings[shard], layout, batches[batch - self.batches_of(shard).start], source.ids)
+
+    @lazy
+    def most_open_batches(self) -> int:
+        return max(1, _MOST_OPEN_COLUMNS // max(1, *(len(source.ids) for source in self.sources)))
 
     def slice(self, start: int, stop: int, columns: Sequence[int], fields: Sequence[pa.Field]) -> list[Column]:
         """Return consecutive rows, which share the memory of their shards unless mappings are scarce."""
@@ -201,34 +195,32 @@ class ShardSet:
             first = max(start - bounds[batch], 0)
             count = min(stop, bounds[batch + 1]) - bounds[batch] - first
             try:
-                pieces = [array.slice(first, count) for array in self._batch(batch, columns)]
-                for piece in pieces:
-                    require_sound(piece)
+                opened = self.arena.opened.get(batch) or self._kept_open(batch)
+                pieces = [opened.slice(column, first, count) for column in columns]
             except Damage as damage:
                 raise self.damaged(damage, batch) from None
             if pool.is_tight or self.room is not None:
                 pieces = list(map(arrays.copied, pieces))
             parts.append(list(map(cast_column, pieces, fields)))
-        return (
-            parts[0]
-            if len(parts) == 1
-            else [arrays.chain(part, field.type) for part, field in zip(zip(*parts), fields)]
-        )
+        if len(parts) == 1:
+            return parts[0]
+        return [arrays.chain(part, field.type) for part, field in zip(zip(*parts), fields)]
 
-    def _batch(self, batch: int, columns: Sequence[int]) -> list[pa.Array]:
-        arena = self.arena
-        last = arena.last_opened
-        if last is not None and last[0] == batch and all(column in last[2] for column in columns):
-            return [last[2][column] for column in columns]
-        shard = self.catalog.shard_of(batch)
+    def _kept_open(self, batch: int) -> OpenedBatch:
+        arena, shard = self.arena, self.catalog.shard_of(batch)
         entries: dict[int, tuple[Source, Shard]] = {}
         if shard not in arena.mappings:
+            if self.room is not None and batch - 1 in arena.opened:  # A scan: keep ahead of it.
+                self._fetch_ahead(range(batch, min(batch + 16, self.catalog.batches)))
             mappings, entries = self._mapped({shard})
             with pool.lock:
                 arena = pool.admit(self, mappings)
-            if self.room is not None and last is not None and last[0] == batch - 1:  # A scan: keep ahead of it.
-                self._fetch_ahead(range(batch, min(batch + 16, self.catalog.batches)))
-        return self._opened(arena, shard, entries.get(shard) or self.catalog.shard(shard), batch, columns)
+        if len(arena.opened) >= self.most_open_batches:
+            arena.opened = {}
+        opened = arena.opened[batch] = self._opened(
+            arena, shard, entries.get(shard) or self.catalog.shard(shard), batch
+        )
+        return opened
 
     def prefetch(self, indices: Ints, columns: Sequence[int]) -> None:
         """Start to bring in rows that will be read soon: their shards into the cache, or their runs into memory."""

@@ -13,8 +13,9 @@ from arrowset.errors import ArgumentError, ArgumentTypeError, import_extra, one_
 from arrowset.values import arrays, types
 from arrowset.values.arrays import Column
 from arrowset.values.to_numpy import Leaves, dtype_name, numpy_converter, objects, torch_converter
-from arrowset.values.to_python import Converter, python_converter, rows_of
+from arrowset.values.to_python import Converter, collector_paused, python_converter, rows_of
 
+_WORTH_PAUSING = 1000
 TABLE_FORMATS = ("arrow", "pandas")
 _OTHER_SPELLINGS: dict[str | None, str | None] = {"python": None, "np": "numpy", "pt": "torch", "pytorch": "torch"}
 _OTHER_SPELLINGS |= {"pa": "arrow", "pyarrow": "arrow", "pd": "pandas"}
@@ -95,7 +96,9 @@ class Format:
         if self.type == "numpy":
             return numpy_converter(column.type, Leaves(None if dtype is None else np.dtype(dtype_name(dtype))))
         if self.type == "pandas":
-            return _series
+            return lambda values: import_extra("pandas", "pandas").Series(
+                _for_pandas(values), name=column.name, copy=False
+            )
         return lambda values: pa.chunked_array(arrays.chunks(values), values.type)
 
 
@@ -113,13 +116,19 @@ class Formatter:
     def has_images(self) -> bool:
         return any(types.image_options(part.type) for column in self.schema for part in types.descendants(column))
 
+    def _converted(self, columns: Sequence[Column]) -> dict[str, Any]:
+        return {name: convert(column) for name, convert, column in zip(self.names, self.converters, columns)}
+
     def batch(self, columns: Sequence[Column]) -> Any:
         """A dict of columns, or a table in the table formats."""
         form = self.format
         if form.type in TABLE_FORMATS:
-            table = arrays.table_of(columns, self.schema)
-            return table if form.type == "arrow" else to_pandas(table)
-        batch = {name: convert(column) for name, convert, column in zip(self.names, self.converters, columns)}
+            return arrays.table_of(columns, self.schema) if form.type == "arrow" else to_pandas(self.names, columns)
+        if columns and len(columns[0]) > _WORTH_PAUSING:
+            with collector_paused():
+                batch = self._converted(columns)
+        else:
+            batch = self._converted(columns)
         if form.transform is None:
             return batch
         rest = {name: batch.pop(name) for name in self.names if form.columns is not None and name not in form.columns}
@@ -131,7 +140,9 @@ class Formatter:
     def rows(self, columns: Sequence[Column], count: int) -> list[Any]:
         """One dict a row, or one table a row in the table formats."""
         if self.format.type in TABLE_FORMATS:
-            return [self.batch([column.slice(row, 1) for column in columns]) for row in range(count)]
+            return [
+                self.batch(columns if count == 1 else [part.slice(row, 1) for part in columns]) for row in range(count)
+            ]
         batch = self.batch(columns)
         for name, values in batch.items() if self.format.transform is not None else ():
             if isinstance(values, str | bytes) or not hasattr(values, "__len__") or len(values) != count:
@@ -141,18 +152,25 @@ class Formatter:
         return rows_of(list(batch), batch.values()) if batch else [{} for _ in range(count)]
 
 
-def _series(column: Column) -> Any:
-    pandas, kind = import_extra("pandas", "pandas"), column.type
+def _for_pandas(column: Column) -> Any:
+    kind = column.type
+    if types.is_number(kind) and not column.null_count:
+        return np.concatenate(
+            [arrays.numbers(chunk) for chunk in arrays.chunks(column)] or [arrays.numbers(arrays.whole(column))]
+        )
     if kind.num_fields or types.is_extension(kind):
-        convert = numpy_converter(kind) if types.is_list(kind) or types.is_tensor(kind) else python_converter(kind)
-        return pandas.Series(objects(convert(column), len(column)), dtype=object)
-    if column.null_count and pa.types.is_integer(kind):  # The default would make floats of the other values.
-        return column.to_pandas(types_mapper=lambda _: pandas.array(np.zeros(0, types.NUMBER_DTYPES[kind.id])).dtype)
-    series = column.to_pandas()
-    return series if types.is_bytes(kind) else series.copy()
+        values = (numpy_converter(kind) if types.is_list(kind) or types.is_tensor(kind) else python_converter(kind))(
+            column
+        )
+        is_flat = isinstance(values, np.ndarray) and values.ndim == 1
+        return values if is_flat else objects(values, len(column))
+    if pa.types.is_integer(kind):  # With nulls, the default would make floats of the other values.
+        nullable = import_extra("pandas", "pandas").array(np.zeros(0, types.NUMBER_DTYPES[kind.id])).dtype
+        return column.to_pandas(types_mapper=lambda _: nullable).array
+    values = column.to_pandas().array
+    return values if types.is_bytes(kind) else values.copy()
 
 
-def to_pandas(table: pa.Table) -> Any:
+def to_pandas(names: Sequence[str], columns: Sequence[Column]) -> Any:
     """Return a DataFrame of the same values, which the caller may edit."""
-    series = {name: _series(column) for name, column in zip(table.column_names, table.columns)}
-    return import_extra("pandas", "pandas").DataFrame(series, copy=False)
+    return import_extra("pandas", "pandas").DataFrame(dict(zip(names, map(_for_pandas, columns))), copy=False)

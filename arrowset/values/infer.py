@@ -60,7 +60,7 @@ def infer(values: list[Any], in_object: bool = False, depth: int = 0) -> pa.Arra
     if family == "image":
         return pa.array([encode_image(value) for value in values], types.image_type())
     if family is np.ndarray:
-        return _ndarrays([as_numpy(value) for value in values], in_object, depth)
+        return _ndarrays(values if classes == {np.ndarray} else list(map(as_numpy, values)), in_object, depth)
     return _scalars(values, family, in_object)
 
 
@@ -191,13 +191,16 @@ def _objects(values: list[Any], depth: int) -> pa.Array:
 
 
 def _ndarrays(values: list[NDArray], in_object: bool, depth: int) -> pa.Array:
-    if len({(value.dtype, value.ndim, type(value)) for value in values}) > 1:
+    if any(
+        len(set(map(aspect, values))) > 1
+        for aspect in (operator.attrgetter("dtype"), operator.attrgetter("ndim"), type)
+    ):
         return _merged(values, [(value.dtype, value.ndim, type(value)) for value in values], in_object, depth)
     join = np.ma.concatenate if isinstance(values[0], np.ma.MaskedArray) else np.concatenate
     if values[0].ndim == 0:
         return from_ndarray(join([value.reshape(1) for value in values]), in_object, depth)
     lengths = np.fromiter(map(len, values), np.int64, len(values))
-    if len({value.shape[1:] for value in values}) == 1:
+    if values[0].ndim == 1 or len({value.shape[1:] for value in values}) == 1:
         items = from_ndarray(join(values), in_object, depth + 1)
     else:
         return _merged(values, [value.shape[1:] for value in values], in_object, depth)

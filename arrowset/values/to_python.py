@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -15,6 +17,11 @@ from arrowset.values.images import decode_image
 from arrowset.values.json_text import decode_json
 
 Converter: TypeAlias = Callable[[Column], Any]
+
+_ARROW_IS_QUICK = (
+    pa.cpp_version_info.major >= 27
+)  # In older ones, `to_pylist` goes through a Python object for each value.
+_LONG_LIST = 32
 
 
 def python_converter(kind: pa.DataType) -> Converter:
@@ -30,6 +37,18 @@ def python_converter(kind: pa.DataType) -> Converter:
         return values
 
     return converted
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Making many lists and dicts sets the garbage collector off again and again, though none of them is garbage."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def to_python(column: Column) -> list[Any]:
@@ -53,6 +72,13 @@ def _converter(kind: pa.DataType) -> Converter:
         return decode_json
     if (image := types.image_options(kind)) and image.get("decode"):
         return lambda array: [row and decode_image(row, image.get("mode")) for row in array.to_pylist()]
+    if (
+        _ARROW_IS_QUICK
+        and not types.is_list(kind)
+        and not types.needs_decoding(pa.field("", kind))
+        and kind != pa.float16()
+    ):
+        return lambda array: array.to_pylist()
     if types.is_number(kind):
         return _around_nulls(lambda array: arrays.numbers(array).tolist())
     if types.is_list(kind):
@@ -76,12 +102,15 @@ def _around_nulls(convert: Converter) -> Converter:
 
 def _list_converter(kind: pa.DataType) -> Converter:
     convert, size = _converter(kind.value_type), types.list_size(kind)
-    numeric = types.is_number(kind.value_type)
+    numeric, is_plain = types.is_number(kind.value_type), _ARROW_IS_QUICK and not types.needs_decoding(kind.value_field)
 
     def converted(array: pa.Array) -> Any:
         offsets, values = arrays.list_parts(array)
+        is_long = numeric and not values.null_count and len(values) > _LONG_LIST * len(array)
+        if is_plain and not is_long:
+            return array.to_pylist()
         cuts = offsets.tolist()
-        if numeric and not values.null_count:
+        if is_long:
             flat = arrays.numbers(values)
             if size:
                 return flat.reshape(-1, size).tolist()

@@ -1,4 +1,4 @@
-"""Add, rename and retype columns. Only a column whose values change is written."""
+"""Add, rename, retype and rewrite columns. Only a column whose values change is written."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ from arrowset.values import arrays, types
 from arrowset.values.encode import Encoder
 from arrowset.values.features import ClassLabel
 from arrowset.views.by_value import unique_values
+from arrowset.views.indexed import Indexed
 from arrowset.views.opening import temporary
 from arrowset.views.rows import Rows, only, scan
-from arrowset.views.zipped import zipped
+from arrowset.views.stored import Stored
+from arrowset.views.zipped import column_groups, zipped
 
 
 def without(rows: Rows, names: str | Sequence[str]) -> Rows:
@@ -98,4 +100,19 @@ def class_encoded(rows: Rows, name: str, label: ClassLabel, include_nulls: bool)
         return retyped(rows, {name: field})
     return _replaced(
         rows, temporary(encoded(start, arrays.whole(table.column(0))) for start, table in scan(only(rows, name)))[0]
+    )
+
+
+def flattened(rows: Rows) -> Rows:
+    """Return the rows with every column group that is not in stored order rewritten."""
+    moved = [
+        name
+        for group in column_groups(rows)
+        if not isinstance(group.base if isinstance(group, Indexed) and group.run else group, Stored)
+        for name in group.schema.names
+    ]
+    return (
+        _replaced(rows, temporary(table for _, table in scan(only(rows, moved)))[0])
+        if moved and rows.num_rows
+        else rows
     )

@@ -40,6 +40,9 @@ class Indexed(Rows):
             return self.base.slice(run.start + start, run.start + stop)
         return self.base.take(self.index.slice(start, stop))
 
+    def single(self, index: int) -> list[Column]:
+        return self.base.single(self.index.at(index))
+
     def row(self, index: int) -> dict[str, Any]:
         return self.base.row(self.index.at(index))
 

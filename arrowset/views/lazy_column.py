@@ -53,7 +53,7 @@ class LazyColumn(Sequence[Any]):
             return self._convert(self._inner(read(self._rows, chosen)[0]))
         if self._format.type is None and not self._path:
             return self._rows.row(chosen)[self._field.name]
-        return self._convert(self._inner(self._rows.take(np.array([chosen]))[0]))[0]
+        return self._convert(self._inner(self._rows.single(chosen)[0]))[0]
 
     def __iter__(self) -> Iterator[Any]:
         tables = scan(self._rows, budget=2**20)

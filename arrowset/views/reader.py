@@ -68,7 +68,7 @@ def _as_indices(key: Any, length: int) -> Ints:
 
 
 def _formatted_row(rows: Rows, formatter: Formatter, index: int) -> Any:
-    return formatter.rows(rows.take(np.array([index])), 1)[0]
+    return formatter.rows(rows.single(index), 1)[0]
 
 
 class Reader:

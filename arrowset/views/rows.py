@@ -34,9 +34,13 @@ class Rows(ABC):
     def slice(self, start: int, stop: int) -> list[Column]:
         return self.take(np.arange(start, stop))
 
+    def single(self, index: int) -> list[Column]:
+        """Return one row's columns."""
+        return self.take(np.array([index]))
+
     def row(self, index: int) -> dict[str, Any]:
         """Return one row as Python values."""
-        columns = self.slice(index, index + 1)
+        columns = self.single(index)
         return {name: convert(column)[0] for (name, convert), column in zip(self._converters, columns)}
 
     def project(self, schema: pa.Schema, sources: Sequence[int | None]) -> Rows:

@@ -54,6 +54,11 @@ class Stored(Rows):
     def slice(self, start: int, stop: int) -> list[Column]:
         return self.shards.slice(start, stop, self.columns, self._fields) if self.columns else []
 
+    def single(self, index: int) -> list[Column]:
+        """A slice is quicker than a gather, if the record batches can all stay open."""
+        stay_open = self.shards.catalog.batches <= self.shards.most_open_batches
+        return self.slice(index, index + 1) if stay_open else super().single(index)
+
     def row(self, index: int) -> dict[str, Any]:
         arena = self.shards.arena
         token, ready, readers, _, bounds, shift, first = self._plan

@@ -20,13 +20,17 @@ class Zipped(Rows):
     def __init__(self, children: Sequence[Rows], schema: pa.Schema, places: Sequence[tuple[int, int]]) -> None:
         self.children, self.schema, self.places, self.num_rows = children, schema, places, children[0].num_rows
 
-    def take(self, indices: Ints) -> list[Column]:
-        parts = [child.take(indices) for child in self.children]
+    def _in_order(self, parts: list[list[Column]]) -> list[Column]:
         return [parts[child][position] for child, position in self.places]
 
+    def take(self, indices: Ints) -> list[Column]:
+        return self._in_order([child.take(indices) for child in self.children])
+
     def slice(self, start: int, stop: int) -> list[Column]:
-        parts = [child.slice(start, stop) for child in self.children]
-        return [parts[child][position] for child, position in self.places]
+        return self._in_order([child.slice(start, stop) for child in self.children])
+
+    def single(self, index: int) -> list[Column]:
+        return self._in_order([child.single(index) for child in self.children])
 
     @lazy
     def _blank_row(self) -> dict[str, Any]:

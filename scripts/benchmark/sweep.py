@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 from collections import deque
+from contextlib import suppress
 from functools import partial
 from itertools import count
 
@@ -154,6 +155,7 @@ def opened(name, rows, view="plain"):
 
 
 def read_cases(where, pairs):
+    pairs[0][1].with_format("arrow")[::200]  # Touch every record batch, as `datasets` did when it opened.
     for form in FORMATS:
         for name, read in READS.items():
             yield f"{name}, {form or 'Python'}", where, [partial(read, ds.with_format(form)) for _, ds in pairs]
@@ -238,9 +240,13 @@ def sweep():
     shutil.rmtree(OUT, ignore_errors=True)
     OUT.mkdir()
     compared = []
+    if installed("datasets"):
+        importlib.import_module("datasets").disable_caching()  # Or a repeated call would only look its result up.
     yield "| Call | On | arrowset | datasets | Ratio |\n|---|---|---|---|---|"
     for name, where, calls in cases():
-        ours, *theirs = map(typical, calls)
+        ours, theirs = typical(calls[0]), []
+        with suppress(AttributeError, TypeError):  # `datasets` fails on some nulls in the array formats.
+            theirs = list(map(typical, calls[1:]))
         compared += [(theirs[0] / ours, ours)] if theirs else []
         yield f"| {name} | {where} | {duration(ours)} | " + (
             f"{duration(theirs[0])} | {times(theirs[0] / ours)} |" if theirs else "| |"

@@ -6,10 +6,14 @@ import json
 import duckdb
 import polars
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import arrowset
 from arrowset import Dataset
+from arrowset.exports.json_file import as_text
 from tests.support import numbers, saved, shard_paths
+from tests.support.strategies import tables
 
 
 def test_duckdb_and_polars_query_a_view_and_feed_one():
@@ -57,3 +61,10 @@ def test_the_repr_describes_and_the_html_preview_escapes():
     )
     html = dataset._repr_html_()
     assert ("<script" in html, "<b>" in html, html.count("&lt;script&gt;")) == (False, False, 5)
+
+
+@given(tables(), st.booleans())
+def test_json_lines_are_what_python_would_write(table, force_ascii):
+    Dataset.from_arrow(table).to_json(buffer := io.BytesIO(), force_ascii=force_ascii)
+    options = {"ensure_ascii": force_ascii, "separators": (",", ":"), "default": as_text}
+    assert buffer.getvalue().decode() == "".join(json.dumps(row, **options) + "\n" for row in table.to_pylist())
