@@ -20,7 +20,7 @@ U = TypeVar("U")
 
 PIECE_BYTES = 64 * 2**20
 BATCH_BYTES = 16 * 2**20
-BLOCK_BYTES = 2 * 2**20  # Of text. It is scanned several times, so it should stay in the processor's cache.
+BLOCK_BYTES = 2**20  # Of text. It is scanned several times, so it should stay in the processor's cache.
 
 
 class Piece(NamedTuple):
