@@ -27,6 +27,7 @@ from arrowset.views.stored import Stored
 from arrowset.views.zipped import column_groups, zipped
 
 _UNCHANGED: dict[str, Any] = {}
+_NO_COLUMN = "\0"  # Counts rows that have no value at all, which other rows may give columns to.
 
 
 class MapJob(FunctionJob):
@@ -81,6 +82,8 @@ class MapJob(FunctionJob):
         if not places:
             return Output(None, index + 1, skipped)
         columns, dropped = self._row_columns(chunk, buffer.rows, places, ignored)
+        if not columns and set(self.kept) <= set(dropped):
+            columns = {_NO_COLUMN: [None] * len(places)}
         return self._output(chunk, places, columns, dropped)._replace(done=index + 1, skipped=skipped)
 
     def _returned(self, given: Any, result: Any, index: int) -> Mapping[str, Any]:
@@ -105,11 +108,8 @@ class MapJob(FunctionJob):
         self, chunk: Chunk, results: list[dict[str, Any]], places: Sequence[int], ignored: list[int]
     ) -> tuple[dict[str, Any], list[str]]:
         """Turn the results for the chunk's rows at `places` into the columns that changed, and those deleted."""
-        columns, dropped, watched = (
-            columns_of(results, ABSENT),
-            [],
-            [name for name in chunk.watched if name in self.kept],
-        )
+        columns, dropped = columns_of(results, ABSENT), []
+        watched = [name for name in chunk.watched if name in self.kept]
         for name in watched:
             if name not in columns and not chunk.is_unchanged(name, chunk[name]):
                 columns[name] = [ABSENT] * len(places)
@@ -201,7 +201,7 @@ class MapJob(FunctionJob):
             known = {field.name: field for field in only(self.rows, self.kept).schema} | dict(self.call.declared)
             parts = [Stored.of([], pa.schema(known.values()))]
         result = concatenated(parts)
-        return only(result, self._in_order(result.schema.names))
+        return only(result, self._in_order([name for name in result.schema.names if name != _NO_COLUMN]))
 
     def _input_rows(self, names: list[str], receipts: Sequence[Receipt]) -> Rows:
         start, stop = receipts[0].start, receipts[-1].stop

@@ -28,6 +28,7 @@ from arrowset.values.lazy import lazy
 
 _HEADER_BYTES = 4096
 _MOST_OPEN_COLUMNS = 2**15  # Each takes about a kilobyte.
+_MOST_BATCHES_AHEAD = 32
 _SCATTERED_SHARE = 16
 _SHORTEST_RUN = 8  # Rows. Scattered ones are announced by the gather itself.
 
@@ -39,6 +40,7 @@ class TooManyShards(Exception):
 class ShardSet:
     def __init__(self, sources: Sequence[Source]) -> None:
         self.sources, self.arena, self._cold_bytes = sources, Arena(), 0
+        self._scan = 0, 0  # The record batch where the latest run of slices began, and the row where it ended.
         self.num_rows = sum(source.table.rows for source in sources)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -93,13 +95,15 @@ class ShardSet:
             self._cold_bytes = -2 * self.total_bytes
             if self.room is None and self.total_bytes < readahead.free_memory() // 2:
                 threading.Thread(
-                    target=self._page_in_all, args=(columns,), name="arrowset-page-in", daemon=True
+                    target=self._page_in_all, args=(columns,), name="arrowset-page-in", daemon=False
                 ).start()
 
     def _page_in_all(self, columns: Sequence[int]) -> None:
         starts = self.catalog.starts
         with suppress(OSError, TooManyShards):
             for first in range(0, min(self.catalog.batches, pool.limit // 2), 4):
+                if not threading.main_thread().is_alive():  # Not a daemon: ending one inside Arrow aborts the process.
+                    return
                 self._page_in(starts[:-1][first : first + 4], np.diff(starts[first : first + 5]), columns)
 
     def _page_in(self, starts: Ints, counts: Ints, columns: Sequence[int]) -> None:
@@ -191,7 +195,10 @@ class ShardSet:
     def slice(self, start: int, stop: int, columns: Sequence[int], fields: Sequence[pa.Field]) -> list[Column]:
         """Return consecutive rows, which share the memory of their shards unless mappings are scarce."""
         bounds, parts = self.catalog.bounds, []
-        for batch in range(bisect_right(bounds, start) - 1, bisect_right(bounds, stop - 1)):
+        batches = range(bisect_right(bounds, start) - 1, bisect_right(bounds, stop - 1))
+        if self.room is not None:
+            self._keep_ahead(start, stop, batches)
+        for batch in batches:
             first = max(start - bounds[batch], 0)
             count = min(stop, bounds[batch + 1]) - bounds[batch] - first
             try:
@@ -206,12 +213,18 @@ class ShardSet:
             return parts[0]
         return [arrays.chain(part, field.type) for part, field in zip(zip(*parts), fields)]
 
+    def _keep_ahead(self, start: int, stop: int, batches: range) -> None:
+        """Fetch a slice's shards in parallel. If it continues a scan, fetch further by as much as that has covered."""
+        began, ended = self._scan
+        self._scan = (began := began if start == ended else batches.start), stop
+        if batches[-1] not in self.arena.opened:
+            ahead = min(batches.start - began, _MOST_BATCHES_AHEAD)
+            self._fetch_ahead(range(batches.start, min(batches.stop + ahead, self.catalog.batches)))
+
     def _kept_open(self, batch: int) -> OpenedBatch:
         arena, shard = self.arena, self.catalog.shard_of(batch)
         entries: dict[int, tuple[Source, Shard]] = {}
         if shard not in arena.mappings:
-            if self.room is not None and batch - 1 in arena.opened:  # A scan: keep ahead of it.
-                self._fetch_ahead(range(batch, min(batch + 16, self.catalog.batches)))
             mappings, entries = self._mapped({shard})
             with pool.lock:
                 arena = pool.admit(self, mappings)

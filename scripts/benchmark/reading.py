@@ -1,6 +1,7 @@
 """Targets 1 to 5, 13 and 17: opening, and random reads."""
 
 import importlib
+import statistics
 import struct
 import subprocess
 import sys
@@ -19,6 +20,7 @@ MANY = ROWS // 100
 
 def first_row(library, path):
     module = importlib.import_module(library)
+    warm(path)
 
     def call():
         if library == "lance":
@@ -42,7 +44,7 @@ def target_1():
             for name, n in [("arrowset", MANY), ("ours at 10 shards", 10)]
         }
         race(ours, 1)  # A folder of `datasets` is indexed on its first open.
-        timings = race(ours | peers)
+        timings = race(ours | peers, 3)
         yield Row(
             "1",
             f"Open, `len`, first row: {MANY:,} shards{job}",
@@ -53,6 +55,7 @@ def target_1():
 
 def open_parts(library, folder):
     module, paths = importlib.import_module(library), sorted(map(str, Path(folder).iterdir()))
+    warm(folder)
 
     def call():
         dataset = module.concatenate_datasets([module.load_from_disk(path) for path in paths])
@@ -99,10 +102,10 @@ def of_lance(path, columns):
     return read
 
 
-def of_grain(kind):
+def of_grain(path, kind):
     import grain
 
-    source = grain.sources.ArrayRecordDataSource(sorted(Path(data.grain(ROWS, kind)).iterdir()))
+    source = grain.sources.ArrayRecordDataSource(sorted(Path(path).iterdir()))
 
     def vectors(rows):
         records = np.frombuffer(b"".join([source[row] for row in rows.tolist()]), [("label", "i4"), ("emb", "f4", 128)])
@@ -116,11 +119,11 @@ def of_grain(kind):
     return {"vectors": vectors, "text": text, "tokens": tokens}[kind]
 
 
-def of_granular(kind):
+def of_granular(path, kind):
     import granular
 
     decoders = {**granular.decoders, "int": int.from_bytes}
-    reader, names = granular.ShardedDatasetReader(data.granular(ROWS), decoders), data.RECORDS[kind][0]
+    reader, names = granular.ShardedDatasetReader(path, decoders), data.RECORDS[kind][0]
 
     def vectors(rows):
         found = [reader[row, names] for row in rows.tolist()]
@@ -133,8 +136,8 @@ def of_granular(kind):
     return {"vectors": vectors, "text": lambda row: reader[row, names], "tokens": tokens}[kind]
 
 
-def of_memmap():
-    records = np.asarray(np.load(f"{data.memmap(ROWS)}/rows.npy", mmap_mode="r"))
+def of_memmap(path):
+    records = np.asarray(np.load(f"{path}/rows.npy", mmap_mode="r"))
     return lambda rows: {"label": (found := records[rows])["label"], "emb": found["emb"]}
 
 
@@ -145,60 +148,63 @@ def same_columns(a, b):
 
 
 def random_reads(target, job, kind, goals, sources, **more):
-    """Each peer reads from 10 shards, where it is fastest. Every round draws new rows."""
+    """Each peer reads from 10 shards, where it is fastest.
+
+    One reader is measured at a time, right after its files are read again: a kernel may drop pages that sit idle.
+    """
     columns, random = list(data.RECORDS[kind][0]), np.random.default_rng(0)
     form = None if kind == "text" else "numpy"
-    makers = {name: partial(of_library, "arrowset", path, columns, form) for name, path in sources.items()} | {
-        "datasets": lambda: of_library("datasets", data.theirs(ROWS, 10), columns, form),
-        "Lance": lambda: of_lance(data.lance(ROWS, 10), columns),
-        "Grain": lambda: of_grain(kind),
-        "Granular": lambda: of_granular(kind),
+    readers = {
+        name: (lambda path=path: path, lambda path: of_library("arrowset", path, columns, form))
+        for name, path in sources.items()
+    } | {
+        "datasets": (partial(data.theirs, ROWS, 10), lambda path: of_library("datasets", path, columns, form)),
+        "Lance": (partial(data.lance, ROWS, 10), lambda path: of_lance(path, columns)),
+        "Grain": (partial(data.grain, ROWS, kind), lambda path: of_grain(path, kind)),
+        "Granular": (partial(data.granular, ROWS), lambda path: of_granular(path, kind)),
         **more,
     }
-    readers = {name: make() for name, make in makers.items() if installed(name)}
 
-    def draw(count):
-        return (
-            random.integers(0, ROWS, count * 30).tolist()
-            if kind == "text"
-            else list(random.integers(0, ROWS, (count, 256)))
-        )
+    def draw():
+        return random.integers(0, ROWS, 300).tolist() if kind == "text" else list(random.integers(0, ROWS, (10, 256)))
 
     def pace(read, seconds):
-        """Read for that long, and return the seconds a read."""
+        """Read new rows for that long, and return the seconds a read."""
         spent = count = 0
         while spent < seconds:
-            keys = draw(10)
+            keys = draw()
             spent, count = spent + timed(partial(all, map(read, keys)))[0], count + len(keys)
         return spent / count
 
-    for read in readers.values():
+    probe, results, seconds = draw()[0], [], dict.fromkeys(readers)
+    for name in filter(installed, readers):
+        write, make = readers[name]
+        read = make(path := write())
+        warm(path)
         pace(read, 2)
-    probe = draw(1)[0]
-
-    def contender(name):
-        return pace(readers[name], 0.2), readers[name](probe)
-
-    first, *_ = sources
-    ours, others = race(
-        {"arrowset" if name == first else name: partial(contender, name) for name in makers}, 9, same_columns
-    )
-    ours = {first: ours} | {name: others.pop(name) for name in sources if name != first}
-    return [Row(target, f"{job}: {name}", seconds, others, goals) for name, seconds in ours.items()]
+        seconds[name] = statistics.median(pace(read, 0.15) for _ in range(9))
+        results.append(read(probe))
+        assert same_columns(results[0], results[-1]), f"{name} gave another result than arrowset"
+    peers = {name: seconds[name] for name in seconds if name not in sources}
+    return [Row(target, f"{job}: {name}", seconds[name], peers, goals) for name in sources]
 
 
 def layouts(with_folder=False):
     paths = {f"{shards:,} shards": data.ours(ROWS, shards) for shards in (10, MANY)}
     if with_folder and installed("datasets"):
         paths[f"{MANY:,} shards, a `datasets` folder"] = data.theirs(ROWS, MANY)
-    warm(*paths.values())
     return paths
 
 
 def target_3():
     goals = {"fastest": 20, "datasets": 30, "np.memmap": 0.25}
     return random_reads(
-        "3", "256 random rows of `label`, `emb`", "vectors", goals, layouts(True), **{"np.memmap": of_memmap}
+        "3",
+        "256 random rows of `label`, `emb`",
+        "vectors",
+        goals,
+        layouts(True),
+        **{"np.memmap": (partial(data.memmap, ROWS), of_memmap)},
     )
 
 

@@ -8,9 +8,11 @@ python scripts/benchmark/run.py mixing scale     the block shuffle's trade; grow
 
 import argparse
 import importlib
+import json
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 MODULES = {"reading": "1 2 3 4 5 13 17", "computing": "6 7 8 9 10 15 16", "feeding": "11 12 14 s3 mixing"}
 MODULES |= {"sweep": "sweep", "scale": "scale"}
@@ -36,7 +38,7 @@ def main():
     parser.add_argument(
         "--folder", default=os.path.join(tempfile.gettempdir(), "arrowset-benchmark"), help="needs 40 GB"
     )
-    parser.add_argument("--chart", metavar="FILE", help="draw the ratios to `datasets`")
+    parser.add_argument("--chart", metavar="FILE", help="draw the latest result of each target")
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - set(" ".join(MODULES.values()).split()):
         parser.error(f"there is no job {unknown.pop()!r}")
@@ -44,12 +46,14 @@ def main():
     os.makedirs(folder, exist_ok=True)
     os.environ |= QUIET | {"BENCHMARK_ROWS": str(arguments.rows), "BENCHMARK_FOLDER": folder}
     os.environ |= {"ARROWSET_CACHE": os.path.join(folder, "cache"), "HF_HOME": os.path.join(folder, "huggingface")}
-    from measuring import fresh
+    from measuring import Row, fresh
 
     if set(arguments.jobs) & set(TARGETS):
         print("| Target | Job | arrowset | Peers | Ratio |\n|---|---|---|---|---|", flush=True)
-    rows = [row for name in arguments.jobs for row in fresh(measure, name)]
+    for name in arguments.jobs:
+        Path(folder, f"result-{name}.json").write_text(json.dumps(fresh(measure, name)))
     if arguments.chart:
+        rows = [Row(*row) for path in Path(folder).glob("result-*.json") for row in json.loads(path.read_text())]
         importlib.import_module("chart").draw(rows, arguments.chart)
 
 

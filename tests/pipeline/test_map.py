@@ -231,3 +231,9 @@ def test_rows_never_vanish_by_accident():
         numbers(4).map(lambda batch: None, batched=True, remove_columns="id")
     with pytest.raises(arrowset.ArgumentError, match="on every row"):
         numbers(4).map(lambda row: {"x": row["typo"]}, on_error="skip")
+
+
+@pytest.mark.parametrize("options", [{}, {"num_proc": 2}])
+def test_a_long_run_of_empty_results_keeps_its_rows(options):
+    mapped = numbers(3000).map(lambda row: {"x": 1} if row["id"] == 2500 else {}, remove_columns="id", **options)
+    assert mapped[:] == {"x": [None] * 2500 + [1] + [None] * 499}

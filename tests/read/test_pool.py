@@ -96,3 +96,19 @@ def test_shards_that_are_in_use_push_out_those_that_are_not(tmp_path, monkeypatc
     for dataset in (idle, busy):
         assert [dataset[row]["id"] for row in range(80)] == list(range(80))
     assert len(busy._rows.shards.arena.mappings) == 80
+
+
+def test_other_systems_take_the_plain_path(tmp_path):
+    script = """
+        import os, sys
+        import concurrent.futures.thread, numpy, pyarrow.compute, tempfile
+
+        sys.platform, sys.modules["resource"], sys.modules["fcntl"] = "win32", None, None
+        for name in ("sched_getaffinity", "pidfd_open", "posix_fadvise", "register_at_fork"):
+            vars(os).pop(name, None)
+        import arrowset
+
+        mapped = arrowset.Dataset.from_dict({"id": range(5000)}).map(lambda row: {"t": [row["id"]]}, output="data")
+        print(sum(batch["t"].sum() for batch in arrowset.Loader(mapped.shuffle(0), 64, shuffle="block")))
+    """
+    assert int(run_script(tmp_path, script)[0]) == sum(range(5000))

@@ -1,5 +1,6 @@
 import functools
 import http.server
+import sys
 import threading
 from collections import Counter
 
@@ -32,6 +33,7 @@ def test_shards_come_on_demand_and_once(s3_server, downloads):
     url, dataset = uploaded(s3_server, numbers(100), num_shards=10)
     assert (len(dataset), len(downloads)) == (100, 0)
     assert (dataset[55], len(downloads)) == ({"id": 55}, 1)
+    assert (dataset[:15]["id"], len(downloads)) == (list(range(15)), 3)
     assert ids(dataset) == ids(load_from_disk(url, storage_options=s3_server.options)) == list(range(100))
     assert list(downloads.values()) == [1] * 10
 
@@ -129,6 +131,7 @@ def test_a_server_that_goes_away_in_mid_read_gives_an_error_that_names_the_shard
     assert dataset[3] == {"id": 3}
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_staging_maps_copies_and_never_the_originals(tmp_path, cache):
     saved(tmp_path, {"id": range(30)}, shards=3)
     staged = load_from_disk(tmp_path, stage=True)

@@ -56,7 +56,8 @@ class S3Server:
                 socket.create_connection(("127.0.0.1", self.ports[0])).close()
                 if not self.fs.exists("bucket"):
                     self.fs.call_s3("create_bucket", Bucket="bucket")
-                self.fs.pipe_file("bucket/ready", b"yes")
+                self.fs.pipe({f"bucket/ready/{number}": bytes(2**18) for number in range(16)})  # It grows volumes now.
+                self.fs = s3fs.S3FileSystem(**self.options, skip_instance_cache=True, use_listings_cache=False)
                 return self
             except Exception:
                 if time.monotonic() > deadline or self.process.poll() is not None:
