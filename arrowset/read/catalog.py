@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from arrowset.store.files import File
 from arrowset.store.folder import Folder
 from arrowset.store.manifest import Table
-from arrowset.store.shard_table import Shard, ShardTable
+from arrowset.store.shard_table import Batch, Layout, ShardTable
 from arrowset.values import arrays
 from arrowset.values.arrays import Ints
 from arrowset.values.lazy import lazy
@@ -78,9 +79,16 @@ class Catalog:
         first = self.tables[source].first_batch
         return range(offset + first.item(row), offset + first.item(row + 1))
 
-    def shard(self, shard: int) -> tuple[Source, Shard]:
+    def file(self, shard: int) -> tuple[Folder, File]:
         source = bisect_right(self._first_shard, shard) - 1
-        return self.sources[source], self.tables[source].shard(shard - self._first_shard[source])
+        return self.sources[source].folder, self.tables[source].file(shard - self._first_shard[source])
+
+    def described(self, shard: int, batch: int) -> tuple[Layout, Batch, tuple[int | None, ...]]:
+        """What it takes to open one of a shard's record batches."""
+        source = bisect_right(self._first_shard, shard) - 1
+        table = self.tables[source]
+        layout = table.layout(shard - self._first_shard[source])
+        return layout, table.batch(batch - self._first_batch[source]), self.sources[source].ids
 
     @lazy
     def widest_row(self) -> float:

@@ -18,7 +18,8 @@ from arrowset.read.catalog import Catalog, Source
 from arrowset.read.mapped_column import MappedColumn
 from arrowset.read.opened_batch import OpenedBatch
 from arrowset.read.pool import Arena
-from arrowset.store.files import corrupt
+from arrowset.store.files import File, corrupt
+from arrowset.store.folder import Folder
 from arrowset.store.shard_file import Damage
 from arrowset.store.shard_table import Shard
 from arrowset.values import arrays
@@ -67,8 +68,8 @@ class ShardSet:
         return ((source, shard) for source, table in zip(self.sources, tables) for shard in table)
 
     def damaged(self, damage: Damage, batch: int | None = None) -> CorruptDatasetError:
-        source, shard = self.catalog.shard(self.catalog.shard_of(damage.batch if batch is None else batch))
-        return corrupt(source.folder.name(shard.file.path), f"is damaged: {damage.problem}")
+        folder, file = self.catalog.file(self.catalog.shard_of(damage.batch if batch is None else batch))
+        return corrupt(folder.name(file.path), f"is damaged: {damage.problem}")
 
     def take(self, indices: Ints, columns: Sequence[int], fields: Sequence[pa.Field]) -> list[Column]:
         """Gather rows. If they need too many shards, or overflow 32-bit offsets, gather them in two halves."""
@@ -134,8 +135,8 @@ class ShardSet:
 
     def _load(self, batches: Ints, columns: Sequence[int]) -> Arena:
         shard_of = {batch: self.catalog.shard_of(batch) for batch in set(batches.tolist())}
-        mappings, entries = self._mapped(set(shard_of.values()))
-        with self._sparing(shard_of, mappings, entries), pool.lock:
+        mappings = self._mapped(set(shard_of.values()))
+        with self._sparing(shard_of, mappings), pool.lock:
             arena = pool.admit(self, mappings)
             for column in columns:
                 if column not in arena.columns:
@@ -143,50 +144,38 @@ class ShardSet:
             for batch, shard in shard_of.items():
                 lacking = [column for column in dict.fromkeys(columns) if not arena.columns[column].node_of[batch]]
                 if lacking:
-                    entry = entries.get(shard) or self.catalog.shard(shard)
                     try:
-                        opened = self._opened(arena, shard, entry, batch)
+                        opened = OpenedBatch(arena.mappings[shard], *self.catalog.described(shard, batch))
                         for column in lacking:
                             arena.columns[column].add(batch, opened.column(column))
                     except Damage as damage:
                         raise self.damaged(damage, batch) from None
         return arena
 
-    def _sparing(
-        self, shard_of: dict[int, int], mappings: dict[int, pa.Buffer], entries: dict[int, tuple[Source, Shard]]
-    ) -> AbstractContextManager[None]:
+    def _sparing(self, shard_of: dict[int, int], mappings: dict[int, pa.Buffer]) -> AbstractContextManager[None]:
         """On a cold disk, read the headers of these record batches all at once, and nothing around them."""
         if not readahead.hinting or len(shard_of) < 2:
             return nullcontext()
-        parts = {shard: (entries.get(shard) or self.catalog.shard(shard))[1].batches for shard in mappings}
-        heads = np.array(
-            [
-                mappings[at].address + parts[at][batch - self.batches_of(at).start].offset
-                for batch, at in shard_of.items()
-            ]
-        )
+        described = self.catalog.described
+        heads = np.array([mappings[at].address + described(at, batch)[1].offset for batch, at in shard_of.items()])
         readahead.will_need(heads, heads + _HEADER_BYTES)
         return readahead.page_by_page(list(mappings.values()))
 
-    def _mapped(self, shards: set[int]) -> tuple[dict[int, pa.Buffer], dict[int, tuple[Source, Shard]]]:
-        """Return a mapping of each shard, and the entries of the new ones. This may download, so it holds no lock."""
+    def _mapped(self, shards: set[int]) -> dict[int, pa.Buffer]:
+        """Return a mapping of each shard. This may download, so it holds no lock."""
         held = self.arena.mappings
         if len(shards) > max(1, pool.limit // 4):
             raise TooManyShards
         mappings = {shard: held[shard] for shard in shards if shard in held}
-        entries = {shard: self.catalog.shard(shard) for shard in shards - mappings.keys()}
-        if entries and self.room is not None:
-            if len(shards) > 1 and sum(self.catalog.shard(shard)[1].file.bytes for shard in shards) > self.room:
+        new = {shard: self.catalog.file(shard) for shard in shards - mappings.keys()}
+        if new and self.room is not None:
+            if len(shards) > 1 and sum(self.catalog.file(shard)[1].bytes for shard in shards) > self.room:
                 raise TooManyShards
-            self._prefetch(entries.values())
-        mappings |= {number: source.folder.map(shard.file) for number, (source, shard) in entries.items()}
-        if entries and self.room is not None:
+            _prefetch(new.values())
+        mappings |= {shard: folder.map(file) for shard, (folder, file) in new.items()}
+        if new and self.room is not None:
             self._release_evicted()
-        return mappings, entries
-
-    def _opened(self, arena: Arena, shard: int, entry: tuple[Source, Shard], batch: int) -> OpenedBatch:
-        source, (_, layout, batches) = entry
-        return OpenedBatch(arena.mappings[shard], layout, batches[batch - self.batches_of(shard).start], source.ids)
+        return mappings
 
     @lazy
     def most_open_batches(self) -> int:
@@ -223,16 +212,13 @@ class ShardSet:
 
     def _kept_open(self, batch: int) -> OpenedBatch:
         arena, shard = self.arena, self.catalog.shard_of(batch)
-        entries: dict[int, tuple[Source, Shard]] = {}
         if shard not in arena.mappings:
-            mappings, entries = self._mapped({shard})
+            mappings = self._mapped({shard})
             with pool.lock:
                 arena = pool.admit(self, mappings)
         if len(arena.opened) >= self.most_open_batches:
             arena.opened = {}
-        opened = arena.opened[batch] = self._opened(
-            arena, shard, entries.get(shard) or self.catalog.shard(shard), batch
-        )
+        opened = arena.opened[batch] = OpenedBatch(arena.mappings[shard], *self.catalog.described(shard, batch))
         return opened
 
     def prefetch(self, indices: Ints, columns: Sequence[int]) -> None:
@@ -249,25 +235,25 @@ class ShardSet:
 
     def _fetch_ahead(self, batches: Iterable[int]) -> None:
         """Fetch as many of these record batches' shards as fit the cache, the first ones first."""
-        entries, room = [], self.room or 0
-        for number in dict.fromkeys(map(self.catalog.shard_of, batches)):
-            entry = self.catalog.shard(number)
-            if (room := room - entry[1].file.bytes) < 0:
+        wanted, room = [], self.room or 0
+        for folder, file in map(self.catalog.file, dict.fromkeys(map(self.catalog.shard_of, batches))):
+            if (room := room - file.bytes) < 0:
                 break
-            entries.append(entry)
-        self._prefetch(entries)
-
-    def _prefetch(self, entries: Iterable[tuple[Source, Shard]]) -> None:
-        for folder, same in groupby(entries, lambda entry: entry[0].folder):
-            folder.prefetch([shard.file for _, shard in same])
+            wanted.append((folder, file))
+        _prefetch(wanted)
 
     def _release_evicted(self) -> None:
         """Unmap the shards that the cache has deleted, so that their disk space is freed."""
 
-        def is_gone(number: int) -> bool:
-            source, shard = self.catalog.shard(number)
-            return not source.folder.holds(shard.file)
+        def is_gone(shard: int) -> bool:
+            folder, file = self.catalog.file(shard)
+            return not folder.holds(file)
 
         if any(map(is_gone, list(self.arena.mappings)[:2])):
             with pool.lock:
                 pool.evict(self, list(filter(is_gone, self.arena.mappings)))
+
+
+def _prefetch(files: Iterable[tuple[Folder, File]]) -> None:
+    for folder, same in groupby(files, lambda pair: pair[0]):
+        folder.prefetch([file for _, file in same])

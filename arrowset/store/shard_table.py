@@ -129,7 +129,7 @@ class ShardTable:
         return len(self._paths)
 
     def __iter__(self) -> Iterator[Shard]:
-        return map(self.shard, range(len(self)))
+        return map(self._shard, range(len(self)))
 
     @lazy
     def layouts(self) -> list[Layout]:
@@ -160,7 +160,15 @@ class ShardTable:
     def file(self, row: int) -> File:
         return File(self._paths[row].as_py() or "", self._columns[0].item(row), self._columns[1].item(row))
 
-    def shard(self, row: int) -> Shard:
+    def layout(self, row: int) -> Layout:
+        return self.layouts[self._columns[2].item(row)]  # type: ignore[no-any-return]
+
+    def batch(self, number: int) -> Batch:
+        """Return a record batch, counted through all shards."""
+        offsets, rows, checksums = self._batches
+        return Batch(offsets.item(number), rows.item(number), checksums.item(number))
+
+    def _shard(self, row: int) -> Shard:
         start, stop = self.first_batch[row : row + 2].tolist()
         batches = tuple(map(Batch, *[field[start:stop].tolist() for field in self._batches]))
-        return Shard(self.file(row), self.layouts[self._columns[2].item(row)], batches)
+        return Shard(self.file(row), self.layout(row), batches)
