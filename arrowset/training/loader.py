@@ -4,29 +4,24 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from arrowset.dataset import Dataset
-from arrowset.errors import ArgumentTypeError, ArrowsetError, RowIndexError, one_of, whole_number
+from arrowset.errors import ArgumentTypeError, RowIndexError, one_of, whole_number
 from arrowset.training.collating import Collator, Padding
+from arrowset.training.lookahead import Lookahead
 from arrowset.training.sampler import BatchSampler, Epoch
 from arrowset.training.sharding import unwrapped
 from arrowset.values.arrays import Ints
 from arrowset.values.formats import Format
 from arrowset.views.permutation import key_for
-from arrowset.views.stored import stored_leaves
 
 if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
-
     from arrowset.training.workers import Workers
 
 _HANDOVER_BYTES = 2**20  # Passing work between threads costs as much as a small gather, so several batches go at once.
-_STEPS_FETCHED_AHEAD = 32
 
 
 class Loader:
@@ -83,69 +78,33 @@ class Loader:
         return self._collator.finished(self._collator.gathered(next(epoch.batches(step, 1))), self._seed(epoch, step))
 
     def __iter__(self) -> Iterator[Any]:
-        from concurrent.futures import ThreadPoolExecutor
-
-        epoch, ahead = self.sampler.begin(), ThreadPoolExecutor(1, "arrowset-read-ahead")
-        indices = self._announced(epoch, ahead) if self._prefetch else epoch.batches()
-        try:
-            with closing(
-                self._from_workers(epoch, indices) if self._num_workers else self._from_thread(epoch, indices)
-            ) as batches:
-                for batch in batches:
-                    epoch.taken += 1
-                    yield batch
-            epoch.is_over = True
-        finally:
-            ahead.shutdown(wait=False, cancel_futures=True)
+        epoch, read = self.sampler.begin(), self._from_workers if self._num_workers else self._from_thread
+        with closing(Lookahead(self._rows, epoch, self._prefetch > 0)) as ahead, closing(read(epoch, ahead)) as batches:
+            for batch in batches:
+                epoch.taken += 1
+                yield batch
+        epoch.is_over = True
 
     def _seed(self, epoch: Epoch, step: int) -> int:
         if self._collator.transform is None and self._collator.dataset._format.transform is None:
             return 0
         return key_for("transform", self.sampler.seed, epoch.number, int(epoch.steps.positions(step, 1)[0, 0]))
 
-    def _announced(self, epoch: Epoch, ahead: ThreadPoolExecutor) -> Iterator[Ints]:
-        """Yield the epoch's indices, while another thread has the rows that come next fetched or paged in."""
-        through_cache = any(leaf.shards.room is not None for leaf in stored_leaves(self._rows))
-        batches, announced, due = epoch.batches(), epoch.steps.start, 0
-        end = epoch.steps.position_after(epoch.steps.count)
-        for step, indices in enumerate(batches):
-            while announced < end and epoch.steps.position_after(step) >= due:
-                due, stretch = announced, epoch.order.stretch(announced)
-                if stretch is not None:
-                    announced, rows = stretch
-                elif through_cache:
-                    first = (announced - epoch.steps.start) // self.sampler._dealing.global_size
-                    rows = np.concatenate(
-                        [indices[:0], *islice(epoch.batches(first, _STEPS_FETCHED_AHEAD), _STEPS_FETCHED_AHEAD)]
-                    )
-                    announced = epoch.steps.position_after(first + _STEPS_FETCHED_AHEAD)
-                else:
-                    end = 0
-                    break
-                ahead.submit(self._prefetch_quietly, rows)
-            yield indices
-
-    def _prefetch_quietly(self, rows: Ints) -> None:
-        with suppress(ArrowsetError):  # The read that needs these rows will raise it.
-            self._rows.prefetch(rows)
-
-    def _from_thread(self, epoch: Epoch, indices: Iterator[Ints]) -> Any:
+    def _from_thread(self, epoch: Epoch, ahead: Lookahead) -> Any:
         from concurrent.futures import ThreadPoolExecutor
 
-        def gathered(group: list[Ints]) -> list[Any]:
+        def gathered(group: list[tuple[int, Ints]]) -> list[Any]:
             batches = []
-            for rows in group:
+            for step, rows in group:
                 try:
+                    ahead.reach(step)
                     batches.append(self._collator.gathered(rows))
                 except Exception as error:  # Raised when its step comes, after the batches before it.
                     return [*batches, error]
             return batches
 
-        size = (
-            int(min(max(_HANDOVER_BYTES / max(self._rows.row_bytes * self.batch_size, 1), 1), 16))
-            if self._prefetch
-            else 1
-        )
+        fitting = int(_HANDOVER_BYTES / max(self._rows.row_bytes * self.batch_size, 1))
+        size, indices = min(max(fitting, 1), 16) if self._prefetch else 1, enumerate(epoch.batches())
         groups = iter(lambda: list(islice(indices, size)), [])
         with ThreadPoolExecutor(1, "arrowset-loader") as thread:
             results = _in_order((thread.submit(gathered, group) for group in groups), self._prefetch)
@@ -156,15 +115,15 @@ class Loader:
                         raise batch
                     yield self._collator.finished(batch, self._seed(epoch, step))
 
-    def _from_workers(self, epoch: Epoch, indices: Iterator[Ints]) -> Any:
+    def _from_workers(self, epoch: Epoch, ahead: Lookahead) -> Any:
         from arrowset.training.workers import Workers
 
         workers = self._workers = self._workers or Workers(self._collator, self._num_workers)
-        submitted = (workers.submit(rows, self._seed(epoch, step)) for step, rows in enumerate(indices))
+        depth = max(1, self._prefetch) * self._num_workers
+        submitted = (workers.submit(rows, self._seed(epoch, step)) for step, rows in enumerate(epoch.batches()))
         try:
-            for step, future in enumerate(
-                _in_order(submitted, max(1, self._prefetch) * self._num_workers, cancels=False)
-            ):
+            for step, future in enumerate(_in_order(submitted, depth, cancels=False)):
+                ahead.reach(step)
                 yield workers.result(future, step)
         except Exception:
             self.close()
