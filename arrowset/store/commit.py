@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from types import TracebackType
@@ -38,6 +39,7 @@ class Transaction:
             if self.base is None:
                 require_ours_or_empty(folder)
             heartbeat.start(folder, self.staging.writer)
+        weakref.finalize(self, heartbeat.forget, self.staging.writer)  # A dropped writer will never commit.
 
     def __enter__(self) -> Transaction:
         return self

@@ -36,8 +36,12 @@ def start(folder: VersionedFolder, writer: str) -> None:
     _beating[writer] = folder
 
 
-def stop(folder: VersionedFolder, writer: str) -> None:
+def forget(writer: str) -> None:
     _beating.pop(writer, None)
+
+
+def stop(folder: VersionedFolder, writer: str) -> None:
+    forget(writer)
     with suppress(OSError):
         folder.delete(_path(writer))
 

@@ -1,3 +1,4 @@
+import gc
 import shutil
 import tempfile
 
@@ -8,6 +9,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import arrowset
 from arrowset import load_from_disk
+from arrowset.store import heartbeat
+from arrowset.store.local import LocalFolder
 from tests.support import ids, numbers, start_script
 
 
@@ -91,3 +94,12 @@ class Versions(RuleBasedStateMachine):
 
 TestVersions = Versions.TestCase
 TestVersions.settings = settings(max_examples=25, stateful_step_count=15)
+
+
+def test_a_writer_that_was_dropped_stops_telling_vacuum_that_it_is_alive(tmp_path):
+    writer = arrowset.Writer(tmp_path)
+    (name,) = heartbeat.writers(LocalFolder(tmp_path))
+    assert name in heartbeat._beating
+    del writer
+    gc.collect()
+    assert name not in heartbeat._beating

@@ -81,6 +81,8 @@ class Fault:
         self.at, self.after, self.kind, self.seen, self.fired = at, after, kind, 0, False
 
     def __call__(self, call):
+        if threading.current_thread().name == "arrowset-heartbeat":  # It may beat for a writer of another test.
+            return call()
         self.seen += 1
         if self.fired and self.kind == "kill":
             raise Killed
