@@ -8,19 +8,21 @@ it is used, so no content of a file can lead outside that file.
 from __future__ import annotations
 
 import json
-import struct
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from arrowset.read.memory import BYTES, address_of, copy_ranges, fetch, will_need
+from arrowset.read.memory import address_of, copy_ranges, fetch, typed, will_need
 from arrowset.store.shard_file import Damage, require_sound
 from arrowset.values import arrays, types
 from arrowset.values.arrays import Ints, NDArray
 from arrowset.values.to_python import to_python
 
 Count: TypeAlias = Any  # How many consecutive rows to read from each start: one int for all, or an array.
+RowReader: TypeAlias = Callable[[int], Any]
+RunReader: TypeAlias = Callable[[int, int], list[Any]]
 
 _BAD_OFFSET = "an offset points outside its buffer"
 _from_buffers = pa.Array.from_buffers
@@ -68,18 +70,26 @@ class Node:
     def announce(self, batches: Ints, rows: Ints, counts: Ints) -> None:
         """Have the kernel read the bulk of these runs of rows from the disk."""
 
-    def is_null(self, batch: int, row: int) -> bool:
-        address = self._validity.item(batch)
-        return address != 0 and not BYTES[address + (row >> 3)] >> (row & 7) & 1
+    def reader(self, batch: int, length: int) -> RowReader:
+        """Return a function from a row of one record batch, where this node has `length`, to its Python value."""
+        read = self._reader(batch, length)
+        if not (address := self._validity.item(batch)):
+            return read
+        bits = typed(address, (length + 7) >> 3, "B")
+        return lambda row: read(row) if bits[row >> 3] >> (row & 7) & 1 else None
 
-    def value(self, batch: int, row: int) -> Any:
-        """Return one row as a Python value."""
-        return self.values(batch, row, row + 1)[0]
+    def run_reader(self, batch: int, length: int) -> RunReader:
+        """Likewise, from the start and stop of consecutive rows to a list."""
+        read = self.reader(batch, length)
+        is_quick = type(self)._reader is not Node._reader
+        return lambda start, stop: (
+            list(map(read, range(start, stop))) if is_quick and stop - start < 32 else self._run(batch, start, stop)
+        )
 
-    def values(self, batch: int, start: int, stop: int) -> list[Any]:
-        """Return consecutive rows of one record batch as Python values."""
-        if stop - start < 16 and type(self).value is not Node.value:
-            return [self.value(batch, row) for row in range(start, stop)]
+    def _reader(self, batch: int, length: int) -> RowReader:
+        return lambda row: self._run(batch, row, row + 1)[0]
+
+    def _run(self, batch: int, start: int, stop: int) -> list[Any]:
         return to_python(self.take(np.array([batch]), np.array([start]), stop - start))
 
     def _add(self, batch: int, array: pa.Array, buffers: list[Any]) -> None:
@@ -96,8 +106,8 @@ class Nulls(Node):
     def take(self, batches: Ints, rows: Ints, count: Count = 1) -> pa.Array:
         return pa.nulls(_total(rows, count))
 
-    def value(self, batch: int, row: int) -> Any:
-        return None
+    def _reader(self, batch: int, length: int) -> RowReader:
+        return lambda row: None
 
 
 class _Flat(Node):
@@ -115,10 +125,9 @@ class Booleans(_Flat):
     def _take(self, batches: Ints, rows: Ints, count: Count, validity: pa.Buffer | None) -> pa.Array:
         return _from_buffers(self.kind, len(rows), [validity, arrays.bitmap(_fetch_bits(self._data[batches], rows))])
 
-    def value(self, batch: int, row: int) -> Any:
-        if self.has_nulls and self.is_null(batch, row):
-            return None
-        return bool(BYTES[self._data.item(batch) + (row >> 3)] >> (row & 7) & 1)
+    def _reader(self, batch: int, length: int) -> RowReader:
+        bits = typed(self._data.item(batch), (length + 7) >> 3, "B")
+        return lambda row: bits[row >> 3] >> (row & 7) & 1 == 1
 
 
 class FixedWidth(_Flat):
@@ -142,21 +151,20 @@ class FixedWidth(_Flat):
 
 
 class Numbers(FixedWidth):
+    """The numbers that a memoryview can read, which are all but float16."""
+
     def __init__(self, kind: pa.DataType, batches: int) -> None:
         super().__init__(kind, batches)
-        self._code: Any = types.NUMBER_DTYPES[kind.id].char
-        self._unpack = struct.Struct(self._code).unpack_from
+        self._code = types.NUMBER_DTYPES[kind.id].char
 
-    def value(self, batch: int, row: int) -> Any:
-        if self.has_nulls and self.is_null(batch, row):
-            return None
-        return self._unpack(BYTES, self._data.item(batch) + row * self._width)[0]
+    def _reader(self, batch: int, length: int) -> RowReader:
+        return typed(self._data.item(batch), length, self._code).__getitem__
 
-    def values(self, batch: int, start: int, stop: int) -> list[Any]:
-        if self.has_nulls or self._code == "e":
-            return super().values(batch, start, stop)
-        address = self._data.item(batch)
-        return BYTES[address + start * self._width : address + stop * self._width].cast(self._code).tolist()
+    def run_reader(self, batch: int, length: int) -> RunReader:
+        if self._validity.item(batch):
+            return super().run_reader(batch, length)
+        values = typed(self._data.item(batch), length, self._code)
+        return lambda start, stop: values[start:stop].tolist()
 
 
 class _Ranges(_Flat):
@@ -167,7 +175,9 @@ class _Ranges(_Flat):
         self._limit = np.zeros(batches, np.int64)
         self._dtype = arrays.offset_dtype(kind)
         self._width = self._dtype.itemsize
-        self._unpack = struct.Struct("qq" if self._width == 8 else "ii").unpack_from
+
+    def _offsets(self, batch: int, length: int) -> memoryview:
+        return typed(self._data.item(batch), length + 1, self._dtype.char)
 
     def ranges(self, batches: Ints, rows: Ints) -> tuple[Ints, Ints]:
         """Return each row's start and length."""
@@ -216,22 +226,23 @@ class Strings(_Ranges):
                 require_sound(array)
             except Damage:
                 for batch, row in zip(batches.tolist(), rows.tolist()):
-                    self.value(batch, row)
+                    self.reader(batch, row + 1)(row)
                 raise
         return array
 
-    def value(self, batch: int, row: int) -> Any:
-        if self.has_nulls and self.is_null(batch, row):
-            return None
-        start, stop = self._unpack(BYTES, self._data.item(batch) + row * self._width)
-        if not 0 <= start <= stop <= self._limit.item(batch):
-            raise Damage(_BAD_OFFSET, batch)
-        address = self._bytes.item(batch)
-        data = BYTES[address + start : address + stop].tobytes()
-        try:
-            return data.decode() if self._is_text else data
-        except UnicodeDecodeError:
-            raise Damage("a string is not UTF-8", batch) from None
+    def _reader(self, batch: int, length: int) -> RowReader:
+        offsets, limit, is_text = self._offsets(batch, length), self._limit.item(batch), self._is_text
+        data = typed(self._bytes.item(batch), limit, "B")
+
+        def read(row: int) -> str | bytes:
+            if not 0 <= (start := offsets[row]) <= (stop := offsets[row + 1]) <= limit:
+                raise Damage(_BAD_OFFSET, batch)
+            try:
+                return data[start:stop].tobytes().decode() if is_text else data[start:stop].tobytes()
+            except UnicodeDecodeError:
+                raise Damage("a string is not UTF-8", batch) from None
+
+        return read
 
 
 class Lists(_Ranges):
@@ -256,14 +267,16 @@ class Lists(_Ranges):
         values = self.child.take(batches, starts, lengths)
         return _from_buffers(self.kind, len(rows), [validity, offsets], children=[values])
 
-    def value(self, batch: int, row: int) -> Any:
-        if self.has_nulls and self.is_null(batch, row):
-            return None
-        start, stop = self._unpack(BYTES, self._data.item(batch) + row * self._width)
-        if not 0 <= start <= stop <= self._limit.item(batch):
-            raise Damage(_BAD_OFFSET, batch)
-        values = self.child.values(batch, start, stop)
-        return [tuple(entry.values()) for entry in values] if self._is_map else values
+    def _reader(self, batch: int, length: int) -> RowReader:
+        offsets, limit = self._offsets(batch, length), self._limit.item(batch)
+        items = self.child.run_reader(batch, limit)
+
+        def read(row: int) -> list[Any]:
+            if not 0 <= (start := offsets[row]) <= (stop := offsets[row + 1]) <= limit:
+                raise Damage(_BAD_OFFSET, batch)
+            return items(start, stop)
+
+        return (lambda row: [tuple(entry.values()) for entry in read(row)]) if self._is_map else read
 
 
 class FixedLists(Node):
@@ -286,10 +299,9 @@ class FixedLists(Node):
         values = self.child.take(batches, rows * self._size, count * self._size)
         return _from_buffers(self.kind, _total(rows, count), [validity], children=[values])
 
-    def value(self, batch: int, row: int) -> Any:
-        if self.has_nulls and self.is_null(batch, row):
-            return None
-        return self.child.values(batch, row * self._size, (row + 1) * self._size)
+    def _reader(self, batch: int, length: int) -> RowReader:
+        items, size = self.child.run_reader(batch, length * self._size), self._size
+        return lambda row: items(row * size, (row + 1) * size)
 
 
 class Structs(Node):
@@ -311,15 +323,14 @@ class Structs(Node):
         fields = [child.take(batches, rows, count) for _, child in self._children]
         return _from_buffers(self.kind, _total(rows, count), [validity], children=fields)
 
-    def value(self, batch: int, row: int) -> Any:
-        if self.has_nulls and self.is_null(batch, row):
-            return None
-        return {name: child.value(batch, row) for name, child in self._children}
+    def _reader(self, batch: int, length: int) -> RowReader:
+        fields = [(name, child.reader(batch, length)) for name, child in self._children]
+        return lambda row: {name: read(row) for name, read in fields}
 
 
 class Extension(Node):
     def __init__(self, kind: pa.DataType, batches: int) -> None:
-        super().__init__(kind, 0)
+        super().__init__(kind, batches)
         self._storage = node_for(kind.storage_type, batches)
 
     def add(self, batch: int, array: pa.Array) -> None:
@@ -333,19 +344,23 @@ class Extension(Node):
 
 
 class JsonText(Extension):
-    def value(self, batch: int, row: int) -> Any:
-        text = self._storage.value(batch, row)
-        try:
-            return None if text is None else json.loads(text)
-        except (ValueError, RecursionError):
-            raise Damage("a Json value cannot be parsed", batch) from None
+    def _reader(self, batch: int, length: int) -> RowReader:
+        text_of = self._storage.reader(batch, length)
+
+        def read(row: int) -> Any:
+            try:
+                return None if (text := text_of(row)) is None else json.loads(text)
+            except (ValueError, RecursionError):
+                raise Damage("a Json value cannot be parsed", batch) from None
+
+        return read
 
 
 class Rare(Node):
     """Unions, which take Arrow's own `take` on each record batch, after a full check."""
 
     def __init__(self, kind: pa.DataType, batches: int) -> None:
-        super().__init__(kind, 0)
+        super().__init__(kind, batches)
         self.arrays: dict[int, pa.Array] = {}
 
     def add(self, batch: int, array: pa.Array) -> None:
@@ -361,7 +376,7 @@ class Rare(Node):
 def node_for(kind: pa.DataType, batches: int) -> Node:
     """Return the tree that reads a column of this type from `batches` record batches."""
     node: type[Node] = FixedWidth
-    if types.is_number(kind):
+    if types.is_number(kind) and kind != pa.float16():
         node = Numbers
     elif types.is_bytes(kind):
         node = Strings

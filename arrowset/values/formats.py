@@ -114,7 +114,7 @@ class Formatter:
 
     @property
     def has_images(self) -> bool:
-        return any(types.image_options(part.type) for column in self.schema for part in types.descendants(column))
+        return any(map(types.has_images, self.schema))
 
     def _converted(self, columns: Sequence[Column]) -> dict[str, Any]:
         return {name: convert(column) for name, convert, column in zip(self.names, self.converters, columns)}

@@ -119,6 +119,10 @@ def image_type(mode: str | None = None, decode: bool = True) -> pa.DataType:
     return pa.struct([marked(pa.field("bytes", pa.binary()), "Image", mode=mode, decode=decode), ("path", pa.string())])
 
 
+def has_images(field: pa.Field) -> bool:
+    return any(image_options(part.type) for part in descendants(field))
+
+
 def needs_decoding(field: pa.Field) -> bool:
     """Whether Python values of this field differ from what Arrow stores."""
     return any(is_json(part.type) or image_options(part.type) is not None for part in descendants(field))
