@@ -68,9 +68,6 @@ class Catalog:
         shift, first, _ = self._guide
         return int(shift), np.append(first + 1, self.batches).data
 
-    def batch_of(self, row: int) -> int:
-        return bisect_right(self.bounds, row) - 1
-
     def shard_of(self, batch: int) -> int:
         source = bisect_right(self._first_batch, batch) - 1
         row = bisect_right(self.tables[source].first_batch.data, batch - self._first_batch[source]) - 1

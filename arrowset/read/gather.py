@@ -14,22 +14,27 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from arrowset.read.memory import address_of, copy_ranges, fetch, typed, will_need
+from arrowset.read.memory import BYTES, address_of, copy_ranges, fetch, typed, will_need
 from arrowset.store.shard_file import Damage, require_sound
 from arrowset.values import arrays, types
 from arrowset.values.arrays import Ints, NDArray
 from arrowset.values.to_python import to_python
 
 Count: TypeAlias = Any  # How many consecutive rows to read from each start: one int for all, or an array.
-RowReader: TypeAlias = Callable[[int], Any]
-RunReader: TypeAlias = Callable[[int, int], list[Any]]
+RowReader: TypeAlias = Callable[[int, int], Any]
+RunReader: TypeAlias = Callable[[int, int, int], list[Any]]
 
 _BAD_OFFSET = "an offset points outside its buffer"
+_FEW_ROWS = 24  # Up to here, reading them one by one is quicker than a gather.
 _from_buffers = pa.Array.from_buffers
 
 
 def _fetch_bits(addresses: Ints, rows: Ints) -> NDArray:
     return (fetch(addresses + (rows >> 3), 1).view(np.uint8) >> (rows & 7)) & 1
+
+
+def _bit(address: int, row: int) -> bool:
+    return BYTES[address + (row >> 3)] >> (row & 7) & 1 == 1
 
 
 def _total(rows: Ints, count: Count) -> int:
@@ -70,26 +75,24 @@ class Node:
     def announce(self, batches: Ints, rows: Ints, counts: Ints) -> None:
         """Have the kernel read the bulk of these runs of rows from the disk."""
 
-    def reader(self, batch: int, length: int) -> RowReader:
-        """Return a function from a row of one record batch, where this node has `length`, to its Python value."""
-        read = self._reader(batch, length)
-        if not (address := self._validity.item(batch)):
-            return read
-        bits = typed(address, (length + 7) >> 3, "B")
-        return lambda row: read(row) if bits[row >> 3] >> (row & 7) & 1 else None
+    def is_null(self, batch: int, row: int) -> bool:
+        address = self._validity.item(batch)
+        return address != 0 and not _bit(address, row)
 
-    def run_reader(self, batch: int, length: int) -> RunReader:
-        """Likewise, from the start and stop of consecutive rows to a list."""
-        read = self.reader(batch, length)
-        is_quick = type(self)._reader is not Node._reader
-        return lambda start, stop: (
-            list(map(read, range(start, stop))) if is_quick and stop - start < 32 else self._run(batch, start, stop)
+    def reader(self) -> RowReader:
+        """Return a function from a record batch and a row to a Python value. It serves batches added later too."""
+        return lambda batch, row: self._gathered(batch, row, row + 1)[0]
+
+    def run_reader(self) -> RunReader:
+        """Likewise, from a record batch and the start and stop of consecutive rows to a list."""
+        read, most = self.reader(), 0 if type(self).reader is Node.reader else _FEW_ROWS
+        return lambda batch, start, stop: (
+            [read(batch, row) for row in range(start, stop)]
+            if stop - start <= most
+            else self._gathered(batch, start, stop)
         )
 
-    def _reader(self, batch: int, length: int) -> RowReader:
-        return lambda row: self._run(batch, row, row + 1)[0]
-
-    def _run(self, batch: int, start: int, stop: int) -> list[Any]:
+    def _gathered(self, batch: int, start: int, stop: int) -> list[Any]:
         return to_python(self.take(np.array([batch]), np.array([start]), stop - start))
 
     def _add(self, batch: int, array: pa.Array, buffers: list[Any]) -> None:
@@ -106,8 +109,8 @@ class Nulls(Node):
     def take(self, batches: Ints, rows: Ints, count: Count = 1) -> pa.Array:
         return pa.nulls(_total(rows, count))
 
-    def _reader(self, batch: int, length: int) -> RowReader:
-        return lambda row: None
+    def reader(self) -> RowReader:
+        return lambda batch, row: None
 
 
 class _Flat(Node):
@@ -125,9 +128,9 @@ class Booleans(_Flat):
     def _take(self, batches: Ints, rows: Ints, count: Count, validity: pa.Buffer | None) -> pa.Array:
         return _from_buffers(self.kind, len(rows), [validity, arrays.bitmap(_fetch_bits(self._data[batches], rows))])
 
-    def _reader(self, batch: int, length: int) -> RowReader:
-        bits = typed(self._data.item(batch), (length + 7) >> 3, "B")
-        return lambda row: bits[row >> 3] >> (row & 7) & 1 == 1
+    def reader(self) -> RowReader:
+        data = self._data.data
+        return lambda batch, row: None if self.has_nulls and self.is_null(batch, row) else _bit(data[batch], row)
 
 
 class FixedWidth(_Flat):
@@ -153,18 +156,21 @@ class FixedWidth(_Flat):
 class Numbers(FixedWidth):
     """The numbers that a memoryview can read, which are all but float16."""
 
-    def __init__(self, kind: pa.DataType, batches: int) -> None:
-        super().__init__(kind, batches)
-        self._code = types.NUMBER_DTYPES[kind.id].char
+    def reader(self) -> RowReader:
+        (values, shift), data = typed(types.NUMBER_DTYPES[self.kind.id]), self._data.data
+        return lambda batch, row: (
+            None if self.has_nulls and self.is_null(batch, row) else values[(data[batch] >> shift) + row]
+        )
 
-    def _reader(self, batch: int, length: int) -> RowReader:
-        return typed(self._data.item(batch), length, self._code).__getitem__
+    def run_reader(self) -> RunReader:
+        (values, shift), data = typed(types.NUMBER_DTYPES[self.kind.id]), self._data.data
+        with_nulls = super().run_reader()
 
-    def run_reader(self, batch: int, length: int) -> RunReader:
-        if self._validity.item(batch):
-            return super().run_reader(batch, length)
-        values = typed(self._data.item(batch), length, self._code)
-        return lambda start, stop: values[start:stop].tolist()
+        def read(batch: int, start: int, stop: int) -> list[Any]:
+            first = data[batch] >> shift
+            return with_nulls(batch, start, stop) if self.has_nulls else values[first + start : first + stop].tolist()
+
+        return read
 
 
 class _Ranges(_Flat):
@@ -176,8 +182,22 @@ class _Ranges(_Flat):
         self._dtype = arrays.offset_dtype(kind)
         self._width = self._dtype.itemsize
 
-    def _offsets(self, batch: int, length: int) -> memoryview:
-        return typed(self._data.item(batch), length + 1, self._dtype.char)
+    def reader(self) -> RowReader:
+        (offsets, shift), data, limits = typed(self._dtype), self._data.data, self._limit.data
+        items = self._items_reader()
+
+        def read(batch: int, row: int) -> Any:
+            if self.has_nulls and self.is_null(batch, row):
+                return None
+            at = (data[batch] >> shift) + row
+            if not 0 <= (start := offsets[at]) <= (stop := offsets[at + 1]) <= limits[batch]:
+                raise Damage(_BAD_OFFSET, batch)
+            return items(batch, start, stop)
+
+        return read
+
+    def _items_reader(self) -> Callable[[int, int, int], Any]:
+        raise NotImplementedError
 
     def ranges(self, batches: Ints, rows: Ints) -> tuple[Ints, Ints]:
         """Return each row's start and length."""
@@ -225,20 +245,18 @@ class Strings(_Ranges):
             try:
                 require_sound(array)
             except Damage:
-                for batch, row in zip(batches.tolist(), rows.tolist()):
-                    self.reader(batch, row + 1)(row)
+                list(map(self.reader(), batches.tolist(), rows.tolist()))  # To name the record batch.
                 raise
         return array
 
-    def _reader(self, batch: int, length: int) -> RowReader:
-        offsets, limit, is_text = self._offsets(batch, length), self._limit.item(batch), self._is_text
-        data = typed(self._bytes.item(batch), limit, "B")
+    def _items_reader(self) -> Callable[[int, int, int], str | bytes]:
+        addresses, is_text = self._bytes.data, self._is_text
 
-        def read(row: int) -> str | bytes:
-            if not 0 <= (start := offsets[row]) <= (stop := offsets[row + 1]) <= limit:
-                raise Damage(_BAD_OFFSET, batch)
+        def read(batch: int, start: int, stop: int) -> str | bytes:
+            address = addresses[batch]
+            data = BYTES[address + start : address + stop].tobytes()
             try:
-                return data[start:stop].tobytes().decode() if is_text else data[start:stop].tobytes()
+                return data.decode() if is_text else data
             except UnicodeDecodeError:
                 raise Damage("a string is not UTF-8", batch) from None
 
@@ -267,16 +285,9 @@ class Lists(_Ranges):
         values = self.child.take(batches, starts, lengths)
         return _from_buffers(self.kind, len(rows), [validity, offsets], children=[values])
 
-    def _reader(self, batch: int, length: int) -> RowReader:
-        offsets, limit = self._offsets(batch, length), self._limit.item(batch)
-        items = self.child.run_reader(batch, limit)
-
-        def read(row: int) -> list[Any]:
-            if not 0 <= (start := offsets[row]) <= (stop := offsets[row + 1]) <= limit:
-                raise Damage(_BAD_OFFSET, batch)
-            return items(start, stop)
-
-        return (lambda row: [tuple(entry.values()) for entry in read(row)]) if self._is_map else read
+    def _items_reader(self) -> RunReader:
+        items = self.child.run_reader()
+        return (lambda *run: [tuple(entry.values()) for entry in items(*run)]) if self._is_map else items
 
 
 class FixedLists(Node):
@@ -299,9 +310,11 @@ class FixedLists(Node):
         values = self.child.take(batches, rows * self._size, count * self._size)
         return _from_buffers(self.kind, _total(rows, count), [validity], children=[values])
 
-    def _reader(self, batch: int, length: int) -> RowReader:
-        items, size = self.child.run_reader(batch, length * self._size), self._size
-        return lambda row: items(row * size, (row + 1) * size)
+    def reader(self) -> RowReader:
+        items, size = self.child.run_reader(), self._size
+        return lambda batch, row: (
+            None if self.has_nulls and self.is_null(batch, row) else items(batch, row * size, (row + 1) * size)
+        )
 
 
 class Structs(Node):
@@ -323,14 +336,16 @@ class Structs(Node):
         fields = [child.take(batches, rows, count) for _, child in self._children]
         return _from_buffers(self.kind, _total(rows, count), [validity], children=fields)
 
-    def _reader(self, batch: int, length: int) -> RowReader:
-        fields = [(name, child.reader(batch, length)) for name, child in self._children]
-        return lambda row: {name: read(row) for name, read in fields}
+    def reader(self) -> RowReader:
+        fields = [(name, child.reader()) for name, child in self._children]
+        return lambda batch, row: (
+            None if self.has_nulls and self.is_null(batch, row) else {name: read(batch, row) for name, read in fields}
+        )
 
 
 class Extension(Node):
     def __init__(self, kind: pa.DataType, batches: int) -> None:
-        super().__init__(kind, batches)
+        super().__init__(kind, 0)
         self._storage = node_for(kind.storage_type, batches)
 
     def add(self, batch: int, array: pa.Array) -> None:
@@ -344,12 +359,12 @@ class Extension(Node):
 
 
 class JsonText(Extension):
-    def _reader(self, batch: int, length: int) -> RowReader:
-        text_of = self._storage.reader(batch, length)
+    def reader(self) -> RowReader:
+        text_of = self._storage.reader()
 
-        def read(row: int) -> Any:
+        def read(batch: int, row: int) -> Any:
             try:
-                return None if (text := text_of(row)) is None else json.loads(text)
+                return None if (text := text_of(batch, row)) is None else json.loads(text)
             except (ValueError, RecursionError):
                 raise Damage("a Json value cannot be parsed", batch) from None
 
@@ -360,7 +375,7 @@ class Rare(Node):
     """Unions, which take Arrow's own `take` on each record batch, after a full check."""
 
     def __init__(self, kind: pa.DataType, batches: int) -> None:
-        super().__init__(kind, batches)
+        super().__init__(kind, 0)
         self.arrays: dict[int, pa.Array] = {}
 
     def add(self, batch: int, array: pa.Array) -> None:

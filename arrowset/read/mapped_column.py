@@ -9,7 +9,7 @@ from arrowset.read.gather import Node, RowReader, node_for
 from arrowset.values import arrays, types
 from arrowset.values.arrays import Column, Ints
 from arrowset.values.cast import cast_column
-from arrowset.values.to_python import Converter, python_converter
+from arrowset.values.to_python import python_converter
 
 
 class MappedColumn:
@@ -18,13 +18,12 @@ class MappedColumn:
     def __init__(self, batches: int) -> None:
         self.nodes: list[Node] = []
         self.node_of = np.zeros(batches, np.int32)  # For each record batch, 1 + its node; 0 until it is mapped.
-        self.missing, self._has_images = batches, False
+        self.missing = batches
 
     def add(self, batch: int, array: pa.Array) -> None:
         kind = array.type
         which = next((at for at, node in enumerate(self.nodes) if node.kind == kind), len(self.nodes))
         if which == len(self.nodes):
-            self._has_images |= types.has_images(pa.field("", kind))
             self.nodes.append(node_for(kind, len(self.node_of)))
         self.nodes[which].add(batch, array)
         self.node_of[batch] = which + 1  # Last, since readers take no lock.
@@ -48,10 +47,14 @@ class MappedColumn:
         for which, at in arrays.groups(self.node_of[batches]):
             self.nodes[which - 1].announce(batches[at], rows[at], counts[at])
 
-    def reader(self, batch: int, length: int, field: pa.Field, convert: Converter | None) -> RowReader:
-        """Return a function from a row of a mapped record batch to its Python value, through `convert` if given."""
-        node = self.nodes[self.node_of.item(batch) - 1]
-        if convert is None and node.kind == field.type and not self._has_images:
-            return node.reader(batch, length)
-        convert = convert or python_converter(field.type)
-        return lambda row: convert(cast_column(node.take(np.array([batch]), np.array([row])), field))[0]
+    def value_reader(self, field: pa.Field) -> RowReader:
+        """Return a function from (record batch, row) to a Python value. It serves the nodes that exist now."""
+        convert = python_converter(field.type)
+
+        def converting(node: Node) -> RowReader:
+            if node.kind == field.type and not any(map(types.has_images, (field, field.with_type(node.kind)))):
+                return node.reader()
+            return lambda batch, row: convert(cast_column(node.take(np.array([batch]), np.array([row])), field))[0]
+
+        readers, node_of = [converting(node) for node in self.nodes], self.node_of
+        return readers[0] if len(readers) == 1 else lambda batch, row: readers[node_of.item(batch) - 1](batch, row)

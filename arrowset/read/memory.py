@@ -7,7 +7,6 @@ traceback, would crash, so no array over it is ever kept in a variable: only its
 
 from __future__ import annotations
 
-import struct
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -25,7 +24,7 @@ _WIDEST_ITEM = 2**14  # NumPy wants items times width to fit 63 bits.
 _FEW_RANGES = 24
 _LARGE_BINARY, _INT64 = pa.large_binary(), pa.int64()
 
-_BYTES = memoryview(_SPAN).cast("B")
+BYTES = memoryview(_SPAN).cast("B")
 
 assert sys.byteorder == "little"
 
@@ -35,14 +34,16 @@ def address_of(buffer: pa.Buffer | None) -> int:
     if buffer is None or not buffer.size:
         return 0
     address: int = buffer.address - ORIGIN
-    if address + buffer.size > len(_BYTES):
+    if address + buffer.size > len(BYTES):
         raise MemoryError("A shard was mapped above the 48-bit address space.")
     return address
 
 
-def typed(address: int, count: int, code: Any) -> memoryview:
-    """View `count` items of one of `struct`'s types. The view does not keep them mapped."""
-    return _BYTES[address : address + count * struct.calcsize(code)].cast(code)
+@cache
+def typed(dtype: np.dtype[Any]) -> tuple[memoryview, int]:
+    """Return the span as items of one type, and the shift that turns an aligned address into an item's index."""
+    code: Any = dtype.char
+    return BYTES.cast(code), dtype.itemsize.bit_length() - 1
 
 
 def will_need(addresses: Ints, sizes: Ints | int) -> None:
@@ -52,7 +53,7 @@ def will_need(addresses: Ints, sizes: Ints | int) -> None:
 @cache
 def _items(width: int) -> Callable[[Ints], NDArray]:
     # A stride of one byte starts an item at every address, so alignment does not matter.
-    return np.ndarray(len(_BYTES) - width, f"V{width}", _SPAN, strides=(1,)).__getitem__
+    return np.ndarray(len(BYTES) - width, f"V{width}", _SPAN, strides=(1,)).__getitem__
 
 
 def fetch(addresses: Ints, width: int) -> NDArray:
@@ -77,7 +78,7 @@ def copy_ranges(starts: Ints, stops: Ints, total: int) -> pa.Buffer:
     if readahead.hinting:
         will_need(starts, stops - starts)
     if not total or (count <= _FEW_RANGES and total < 2**17):
-        return pa.py_buffer(bytearray().join([_BYTES[a:b] for a, b in zip(starts.tolist(), stops.tolist())]))
+        return pa.py_buffer(bytearray().join([BYTES[a:b] for a, b in zip(starts.tolist(), stops.tolist())]))
     # Describe the ranges as the odd items of a binary array over the span, and let Arrow's `take` copy those. It
     # reserves space by the mean item size, which it gets from the first and the last offset.
     offsets = np.empty(2 * count + 2, np.int64)

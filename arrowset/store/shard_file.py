@@ -53,8 +53,11 @@ def checked_column(data: pa.Buffer, layout: Layout, batch: pa.RecordBatch, posit
     start = data.address
     stop = start + data.size
     for buffer in array.buffers():  # Compressed buffers lie elsewhere, and empty ones may point anywhere.
-        if buffer is not None and buffer.size and not start <= buffer.address <= stop - buffer.size:
-            raise Damage("a buffer lies outside the file")
+        if buffer is not None and buffer.size:
+            if not start <= (address := buffer.address) <= stop - buffer.size:
+                raise Damage("a buffer lies outside the file")
+            if address % 8:
+                raise Damage("a buffer is not aligned")
     return array
 
 

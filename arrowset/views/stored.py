@@ -10,26 +10,21 @@ import numpy as np
 import pyarrow as pa
 
 from arrowset.read.catalog import Source
-from arrowset.read.gather import FixedLists, Lists, RowReader, Strings
+from arrowset.read.gather import FixedLists, Lists, Strings
 from arrowset.read.pool import Arena
 from arrowset.read.shard_set import ShardSet, TooManyShards
 from arrowset.store.files import File
 from arrowset.store.folder import Folder
 from arrowset.store.shard_file import Damage
-from arrowset.values import types
 from arrowset.values.arrays import Column, Ints
 from arrowset.values.lazy import lazy
-from arrowset.values.to_python import Converter, python_converter
 from arrowset.views.rows import Rows, picked
-
-_MOST_READERS = 2**17  # Each takes under a kilobyte. Past this, they are made for each row.
 
 
 class Stored(Rows):
-    # For `row`: the arena that the plan is for, the catalog's `bounds` and `search_bounds`, and for each record batch
-    # its first row and a reader of each column. It is one tuple, so that threads see it change at once.
-    _plan: tuple[Any, ...] = (None, (), 63, (0, 0), [None])
-    _kept_readers = 0
+    # For `row`: the arena that the readers are for, the record batches that they serve, the readers, their number of
+    # nodes, and the catalog's `bounds` and `search_bounds`. It is one tuple, so that threads see it change at once.
+    _plan: tuple[Any, ...] = (None, b"", [], 0, (), 63, (0, 0))
 
     def __init__(self, shards: ShardSet, columns: Sequence[int], schema: pa.Schema) -> None:
         self.shards, self.columns, self.schema, self.num_rows = shards, columns, schema, shards.num_rows
@@ -65,47 +60,33 @@ class Stored(Rows):
         return self.slice(index, index + 1) if stay_open else super().single(index)
 
     def row(self, index: int) -> dict[str, Any]:
-        arena = self.shards.arena  # Held, so that nothing is unmapped under the readers.
-        token, bounds, shift, first, batches = self._plan
+        arena = self.shards.arena
+        token, ready, readers, _, bounds, shift, first = self._plan
         near = index >> shift
-        batch = batches[bisect_right(bounds, index, first[near], first[near + 1]) - 1]
-        if batch is None or token is not arena.token:
-            arena, batch = self._prepared(index)
-        start, readers = batch
-        row, within = {}, index - start
+        batch = bisect_right(bounds, index, first[near], first[near + 1]) - 1
+        if token is not arena.token or not ready[batch]:
+            arena, batch, readers = self._prepared(index)
+            bounds = self.shards.catalog.bounds
+        index -= bounds[batch]
+        row = {}
         try:
             for name, read in readers:
-                row[name] = read(within)
+                row[name] = read(batch, index)
         except Damage as damage:
-            raise self.shards.damaged(damage, self.shards.catalog.batch_of(index)) from None
+            raise self.shards.damaged(damage, batch) from None
         return row
 
-    def _prepared(self, index: int) -> tuple[Arena, tuple[int, list[tuple[str, RowReader]]]]:
-        """Return the first row and the readers of this row's record batch, and keep them if there is room."""
-        catalog, plan, arena = self.shards.catalog, self._plan, self.shards.arena
-        batch = catalog.batch_of(index)
-        if not all(column in arena.columns and arena.columns[column].node_of.item(batch) for column in self.columns):
-            arena = self.shards.loaded(np.array([batch]), self.columns)
-        start, stop = catalog.bounds[batch : batch + 2]
-        readers = [
-            (name, arena.columns[column].reader(batch, stop - start, field, convert))
-            for column, (name, field, convert) in zip(self.columns, self._described)
-        ]
-        if plan[0] is not arena.token:
-            plan, self._kept_readers = (
-                (arena.token, catalog.bounds, 63, (0, catalog.batches), [None] * catalog.batches),
-                0,
-            )
-        elif plan[2] == 63:  # More than one row is being read, so a faster search is worth setting up.
-            plan = *plan[:2], *catalog.search_bounds, plan[4]
-        if self._kept_readers < _MOST_READERS:
-            plan[4][batch], self._kept_readers = (start, readers), self._kept_readers + len(readers)
-        self._plan = plan
-        return arena, (start, readers)
-
-    @lazy
-    def _described(self) -> list[tuple[str, pa.Field, Converter | None]]:
-        return [(f.name, f, python_converter(f.type) if types.has_images(f) else None) for f in self._fields]
+    def _prepared(self, index: int) -> tuple[Arena, int, list[tuple[str, Any]]]:
+        arena, batches, _ = self.shards.located(np.array([index]), self.columns)
+        catalog, plan, mapped = self.shards.catalog, self._plan, [arena.columns[column] for column in self.columns]
+        nodes = sum(len(column.nodes) for column in mapped)
+        if plan[0] is not arena.token or plan[3] != nodes:
+            readers = [(field.name, column.value_reader(field)) for field, column in zip(self._fields, mapped)]
+            plan = arena.token, bytearray(catalog.batches), readers, nodes, catalog.bounds, 63, (0, catalog.batches)
+        elif plan[5] == 63:  # More than one row is being read, so a faster search is worth setting up.
+            plan = *plan[:5], *catalog.search_bounds
+        plan[1][batches[0]], self._plan = True, plan
+        return arena, int(batches[0]), plan[2]
 
     def project(self, schema: pa.Schema, sources: Sequence[int | None]) -> Rows:
         columns = picked(self.columns, sources)
