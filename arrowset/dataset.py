@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -25,7 +26,7 @@ from arrowset.store.folder import MemoryFolder
 from arrowset.store.locations import open_folder
 from arrowset.store.manifest import DEFAULT_SPLIT
 from arrowset.store.splits import schema_digest
-from arrowset.values import types
+from arrowset.values import stock_loader, types
 from arrowset.values.features import ClassLabel, Features, declared_fields
 from arrowset.values.formats import TABLE_FORMATS, Format
 from arrowset.values.lazy import lazy
@@ -208,7 +209,7 @@ class Dataset:
 
     def __getitems__(self, indices: Any) -> list[Any]:
         """A list of rows, from one gather. A torch `DataLoader` calls this by itself."""
-        return self._reader.get_rows(indices)
+        return self._reader.get_rows(indices, stock_loader.takes_whole_batch(sys._getframe(1)))
 
     def __iter__(self) -> Iterator[Any]:
         return chain.from_iterable(self._reader.row_lists())

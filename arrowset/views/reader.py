@@ -11,14 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from arrowset.errors import ArgumentTypeError, RowIndexError
+from arrowset.read import readahead
 from arrowset.values import arrays
 from arrowset.values.arrays import Ints
 from arrowset.values.formats import TABLE_FORMATS, Format, Formatter
 from arrowset.values.infer import as_numpy, is_array_class
+from arrowset.values.stock_loader import WholeBatch
 from arrowset.views.rows import Rows, only, read, scan
 
+_FEW_ROWS = 12  # Up to here, reading them one by one is quicker than a gather, unless they come from the disk.
 _ITERATION_BYTES = 2**21
-_CONVERTED_BYTES = 2**16  # Python values take several times the room of Arrow's, and should stay in the cache.
+_CONVERTED_BYTES = 2**18  # Python values take several times the room of Arrow's, and should stay in the cache.
 
 
 def _out_of_range(index: int, length: int) -> RowIndexError:
@@ -77,17 +80,26 @@ class Reader:
         self._formatter, self._format = Formatter(self.rows.schema, form), form
         plain = form.type is None and form.transform is None
         self.row: Callable[[int], Any] = self.rows.row if plain else partial(_formatted_row, self.rows, self._formatter)
+        self._has_quick_rows = plain and self.rows.has_quick_rows
 
     def get(self, key: Any) -> Any:
         """A row for an integer, and a batch for any other key."""
         chosen = selection(key, self.rows.num_rows)
-        return self.row(chosen) if isinstance(chosen, int) else self._formatter.batch(read(self.rows, chosen))
+        if isinstance(chosen, int):
+            return self.row(chosen)
+        if self._has_quick_rows and len(chosen) <= _FEW_ROWS and not (readahead.hinting or readahead.observe()):
+            rows = list(map(self.row, chosen if isinstance(chosen, range) else chosen.tolist()))
+            return {name: [row[name] for row in rows] for name in self._formatter.names}
+        return self._formatter.batch(read(self.rows, chosen))
 
-    def get_rows(self, keys: Any) -> list[Any]:
+    def get_rows(self, keys: Any, as_whole_batch: bool = False) -> list[Any]:
         chosen = selection(keys, self.rows.num_rows)
         if isinstance(chosen, int):
             raise ArgumentTypeError("Expected a list of row indices, not one integer.")
-        return self._formatter.rows(read(self.rows, chosen), len(chosen))
+        columns = read(self.rows, chosen)
+        if as_whole_batch and len(chosen) and self._format.transform is None and self._format.type not in TABLE_FORMATS:
+            return [WholeBatch(self._formatter.batch(columns))]
+        return self._formatter.rows(columns, len(chosen))
 
     def row_lists(self) -> Iterator[list[Any]]:
         """Yield all rows, a list at a time. A transform and an image get one row at a time, as `ds[i]` gives them."""

@@ -80,6 +80,11 @@ class Rows(ABC):
         """About how large a row is, or more."""
         return sum(child.row_bytes for child in self.children)
 
+    @property
+    def has_quick_rows(self) -> bool:
+        """Whether `row` reads straight from local shards, with no gather."""
+        return type(self).row is not Rows.row and all(child.has_quick_rows for child in self.children)
+
     @lazy
     def _converters(self) -> list[tuple[str, Converter]]:
         return [(field.name, python_converter(field.type)) for field in self.schema]

@@ -140,6 +140,10 @@ class Stored(Rows):
         )
 
     @property
+    def has_quick_rows(self) -> bool:
+        return self.shards.room is None
+
+    @property
     def row_bytes(self) -> float:
         return self.shards.catalog.widest_row if self.num_rows and self.columns else 0
 

@@ -8,12 +8,16 @@ import textwrap
 
 import numpy as np
 import pytest
-from torch.utils.data import DataLoader
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader, Subset, default_collate
+from torch.utils.data._utils.collate import default_collate_fn_map
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import arrowset
 from arrowset import BatchSampler, Dataset
 from arrowset.read.shard_set import ShardSet
+from arrowset.values.formats import Formatter
 from tests.support import ROOT, numbers, saved
 from tests.support.s3 import free_ports
 
@@ -44,6 +48,66 @@ def test_a_stock_data_loader_makes_one_gather_a_batch_of_rows_that_may_be_edited
         *range(8)
     ]
     assert dataset[7]["v"][0] == 0
+
+
+def described(value):
+    """A collated value as plain data, with its types."""
+    if isinstance(value, torch.Tensor):
+        return value.dtype, value.shape, value.is_contiguous(), value.tolist()
+    if isinstance(value, dict):
+        return [(key, described(item)) for key, item in value.items()]
+    return (type(value), list(map(described, value))) if isinstance(value, list | tuple) else value
+
+
+def outcome(call):
+    try:
+        return described(call())
+    except (TypeError, RuntimeError) as error:
+        return type(error)
+
+
+COLUMNS = {
+    "int32": np.arange(4, dtype="i4"),
+    "uint8": np.arange(4, dtype="u1"),
+    "half": np.arange(4, dtype="f2"),
+    "float": [0.5, 1.5, 2.5, 3.5],
+    "bool": [True, False, False, True],
+    "text": list("abcd"),
+    "tensor": np.arange(24, dtype="f4").reshape(4, 2, 3),
+    "equal lists": [[1, 2], [3, 4], [5, 6], [7, 8]],
+    "ragged": [[1], [2, 3], [], [4]],
+    "words": [["a"], ["b"], ["c"], ["d"]],
+    "struct": [{"n": n, "v": [n, n], "s": "x"} for n in range(4)],
+    "nulls": [1, None, 3, None],
+    "dates": np.arange(4).astype("M8[s]"),
+    "image": [Image.new("RGB", (2, 3), (n, 1, 2)) for n in range(4)],
+}
+
+
+@pytest.mark.parametrize("form", [None, "numpy", "torch"])
+@pytest.mark.parametrize("name", COLUMNS)
+def test_a_stock_data_loader_gives_what_collating_the_rows_would(form, name):
+    dataset, order = Dataset.from_dict({name: COLUMNS[name], "id": range(4)}).with_format(form), [3, 0, 1]
+    found = outcome(lambda: next(iter(DataLoader(dataset, batch_sampler=[order]))))
+    assert found == outcome(lambda: default_collate(dataset.__getitems__(order)))
+
+
+def test_a_batch_that_would_only_be_stacked_again_is_not_cut_into_rows(monkeypatch):
+    dataset = numbers(8).with_format("torch")
+    monkeypatch.delattr(Formatter, "rows")
+    for each in (dataset, Subset(dataset, range(4)), Subset(arrowset.ShardedDataset(dataset, 2, 0), range(4))):
+        assert rows(DataLoader(each, batch_size=4))[0] == [0, 1, 2, 3]
+
+
+def test_wrappers_and_registered_collate_functions_still_see_rows(monkeypatch):
+    class Doubled(Subset):
+        def __getitems__(self, indices):
+            return [{"id": 2 * row["id"]} for row in super().__getitems__(indices)]
+
+    dataset = numbers(3).with_format("torch")
+    assert rows(DataLoader(Doubled(dataset, range(3)), batch_size=3)) == [[0, 2, 4]]
+    monkeypatch.setitem(default_collate_fn_map, torch.Tensor, lambda batch, **_: torch.stack(batch[::-1]))
+    assert rows(DataLoader(dataset, batch_size=3)) == [[2, 1, 0]]
 
 
 @pytest.mark.parametrize(
