@@ -26,12 +26,26 @@ def cell_tables(
     dialect, line, rest = layout.dialect, layout.first_line, list[bytes]()
     is_plain = not (dialect["skipinitialspace"] or dialect["escapechar"] or options.comment)
     whole = _whole_rows(blocks, dialect, rest) if is_plain else iter(())
-    for block, (columns, lines) in parsed_ahead(
-        lambda rows: (_with_arrow(rows, layout, options), count_lines(rows)), whole
-    ):
-        yield from _with_python(iter([block]), line, layout, options, reading) if columns is None else [columns]
+    parsed = parsed_ahead(lambda rows: (_with_arrow(rows, layout, options), count_lines(rows)), whole)
+    tables: list[pa.Table] = []
+    size = 0
+    for block, (table, lines) in parsed:
+        if tables and (table is None or size > BATCH_BYTES):
+            yield _joined(tables)
+            tables, size = [], 0
+        if table is None:
+            yield from _with_python(iter([block]), line, layout, options, reading)
+        else:
+            tables.append(table)
+            size += len(block) + 4 * len(table) * table.num_columns
         line += lines
+    yield from [_joined(tables)] if tables else ()
     yield from _with_python(chain(rest, blocks), line, layout, options, reading)
+
+
+def _joined(tables: list[pa.Table]) -> list[pa.Array]:
+    """Typing has a fixed cost for each batch, so it gets many blocks at once."""
+    return list(map(arrays.whole, pa.concat_tables(tables).columns))
 
 
 def _whole_rows(blocks: Iterator[bytes], dialect: dict[str, Any], rest: list[bytes]) -> Iterator[bytes]:
@@ -60,11 +74,11 @@ def _whole_rows(blocks: Iterator[bytes], dialect: dict[str, Any], rest: list[byt
     rest.append(pending)
 
 
-def _with_arrow(block: bytes, layout: Layout, options: CsvOptions) -> list[pa.Array] | None:
+def _with_arrow(block: bytes, layout: Layout, options: CsvOptions) -> pa.Table | None:
     dialect, names = layout.dialect, [str(at) for at in range(len(layout.names))]
     quote = dialect["quoting"] != csv.QUOTE_NONE and dialect["quotechar"]
     try:
-        table = arrow_csv.read_csv(
+        return arrow_csv.read_csv(
             pa.BufferReader(block),
             arrow_csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
             arrow_csv.ParseOptions(
@@ -80,7 +94,6 @@ def _with_arrow(block: bytes, layout: Layout, options: CsvOptions) -> list[pa.Ar
         )
     except pa.ArrowInvalid:
         return None
-    return list(map(arrays.whole, table.columns))
 
 
 def _with_python(
