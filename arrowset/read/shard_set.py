@@ -198,9 +198,7 @@ class ShardSet:
             if pool.is_tight or self.room is not None:
                 pieces = list(map(arrays.copied, pieces))
             parts.append(list(map(cast_column, pieces, fields)))
-        if len(parts) == 1:
-            return parts[0]
-        return [arrays.chain(part, field.type) for part, field in zip(zip(*parts), fields)]
+        return arrays.chain_each(parts, fields)
 
     def _keep_ahead(self, start: int, stop: int, batches: range) -> None:
         """Fetch a slice's shards in parallel. If it continues a scan, fetch further by as much as that has covered."""

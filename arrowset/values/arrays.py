@@ -7,7 +7,7 @@ times longer than opening a dataset.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,6 +33,11 @@ def chain(columns: Sequence[Column], kind: pa.DataType) -> Column:
     if len(columns) == 1:
         return columns[0]
     return pa.chunked_array([chunk for column in columns for chunk in chunks(column)], kind)
+
+
+def chain_each(parts: Sequence[list[Column]], fields: Iterable[pa.Field]) -> list[Column]:
+    """Put lists of columns end to end, column by column."""
+    return parts[0] if len(parts) == 1 else [chain(part, field.type) for part, field in zip(zip(*parts), fields)]
 
 
 def whole(column: Column) -> pa.Array:

@@ -13,9 +13,11 @@ from arrowset.values import arrays, types
 from arrowset.values.arrays import Ints
 from arrowset.values.to_python import python_converter
 from arrowset.views.identity import row_hashes
-from arrowset.views.indexed import indexed
+from arrowset.views.indexed import Indexed, indexed
 from arrowset.views.indexes import from_array
 from arrowset.views.rows import SCAN_BYTES, Rows, only, read, scan
+
+_PROBE = 2**11
 
 
 def sorted_by(rows: Rows, names: Sequence[str], reverse: bool | Sequence[bool], null_placement: str) -> Rows:
@@ -48,8 +50,17 @@ def unique_values(rows: Rows, name: str) -> list[Any]:
     kind = column.schema.field(0).type
     if kind.num_fields or types.is_extension(kind) or kind == pa.float16():
         return python_converter(kind)(read(column, first_occurrences(column))[0])  # type: ignore[no-any-return]
+    return python_converter(kind)(_distinct(column))  # type: ignore[no-any-return]
+
+
+def _distinct(column: Rows) -> pa.Array:
+    if isinstance(column, Indexed) and column.index.is_complete and _PROBE < column.num_rows >= column.base.num_rows:
+        # Reading the base in order is quicker, and the first rows of a shuffle usually show every label already.
+        early = column.slice(0, _PROBE)[0].unique()
+        if len(early) < _PROBE // 8 and len(early) == len(_distinct(column.base)):
+            return early
     found = [table.column(0).unique() for _, table in scan(column)]
-    return python_converter(kind)(found[0] if len(found) == 1 else pa.chunked_array(found, kind).unique())  # type: ignore[no-any-return]
+    return found[0] if len(found) == 1 else pa.chunked_array(found, column.schema.field(0).type).unique()
 
 
 def _hashes(keys: Rows) -> Ints:

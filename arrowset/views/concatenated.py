@@ -44,7 +44,7 @@ class Concatenated(Rows):
             self.children[at].slice(max(start - starts[at], 0), min(stop, starts[at + 1]) - starts[at])
             for at in range(bisect_right(starts, start) - 1, bisect_right(starts, stop - 1))
         ]
-        return [arrays.chain(part, field.type) for part, field in zip(zip(*parts), self.schema)]
+        return arrays.chain_each(parts, self.schema)
 
     def project(self, schema: pa.Schema, sources: Sequence[int | None]) -> Rows:
         return Concatenated([child.project(schema, sources) for child in self.children])

@@ -10,6 +10,7 @@ import pyarrow as pa
 from arrowset.errors import ArgumentError, whole_number
 from arrowset.store.files import File
 from arrowset.store.folder import Folder
+from arrowset.values import arrays
 from arrowset.values.arrays import Column, Ints
 from arrowset.views.indexes import Index, Range, composed
 from arrowset.views.rows import Rows
@@ -36,9 +37,9 @@ class Indexed(Rows):
         return self.base.take(self.index.take(indices))
 
     def slice(self, start: int, stop: int) -> list[Column]:
-        if (run := self.run) is not None:
-            return self.base.slice(run.start + start, run.start + stop)
-        return self.base.take(self.index.slice(start, stop))
+        if (runs := self.index.runs(start, stop)) is None:
+            return self.base.take(self.index.slice(start, stop))
+        return arrays.chain_each([self.base.slice(run.start, run.stop) for run in runs], self.schema)
 
     def single(self, index: int) -> list[Column]:
         return self.base.single(self.index.at(index))

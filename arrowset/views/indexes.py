@@ -23,6 +23,7 @@ BLOCK = 2**17
 _KEPT_IN_MEMORY = 2**13  # A longer list of rows goes to a file, so that pickles stay small.
 _CHECKED_ON_OPEN = 2**26
 _LONGEST_CHAIN = 4
+_SHORTEST_RUN = 256  # Slicing a run costs about what gathering this many small rows does.
 
 
 class Index(ABC):
@@ -37,6 +38,10 @@ class Index(ABC):
 
     def slice(self, start: int, stop: int) -> Ints:
         return self.take(np.arange(start, stop))
+
+    def runs(self, start: int, stop: int) -> list[range] | None:
+        """Return a slice as a few runs of consecutive rows, if it is known to be that. Runs need no gather."""
+        return None
 
     def blocks(self) -> Iterator[Ints]:
         return (self.slice(start, min(start + BLOCK, self.length)) for start in range(0, self.length, BLOCK))
@@ -58,6 +63,9 @@ class Range(Index):
     def at(self, position: int) -> int:
         return self.rows[position]
 
+    def runs(self, start: int, stop: int) -> list[range] | None:
+        return [self.rows[start:stop]] if self.rows.step == 1 else None
+
 
 class Cycle(Index):
     """The base, over and over."""
@@ -70,6 +78,13 @@ class Cycle(Index):
 
     def at(self, position: int) -> int:
         return position % self.base_rows
+
+    def runs(self, start: int, stop: int) -> list[range] | None:
+        size = self.base_rows
+        firsts = range(start - start % size, stop, size)
+        if not _are_long(len(firsts), stop - start):
+            return None
+        return [range(size)[max(start - first, 0) : stop - first] for first in firsts]
 
 
 class Listed(Index):
@@ -141,6 +156,12 @@ class Chain(Index):
             position = step.at(position)
         return position
 
+    def runs(self, start: int, stop: int) -> list[range] | None:
+        runs: list[range] | None = [range(start, stop)]
+        for step in self.steps:
+            runs = runs and _together([step.runs(run.start, run.stop) for run in runs])
+        return runs
+
     def files(self) -> Iterator[tuple[Folder, File]]:
         return (file for step in self.steps for file in step.files())
 
@@ -173,8 +194,27 @@ class Joined(Index):
         within, step = position - self.starts.item(number), self.steps.item(number)
         return self.firsts.item(number) + (within * step if step else self.pieces[number].at(within))  # type: ignore[no-any-return]
 
+    def runs(self, start: int, stop: int) -> list[range] | None:
+        starts = self.starts.data
+        numbers = range(bisect_right(starts, start) - 1, bisect_right(starts, stop - 1))
+
+        def of_piece(number: int) -> list[range] | None:
+            first, shift = starts[number], self.shifts[number]
+            runs = self.pieces[number].runs(max(start - first, 0), min(stop, starts[number + 1]) - first)
+            return runs and [range(run.start + shift, run.stop + shift) for run in runs]
+
+        return _together(list(map(of_piece, numbers))) if _are_long(len(numbers), stop - start) else None
+
     def files(self) -> Iterator[tuple[Folder, File]]:
         return (file for piece in self.pieces for file in piece.files())
+
+
+def _are_long(runs: int, rows: int) -> bool:
+    return runs <= 2 + rows // _SHORTEST_RUN
+
+
+def _together(parts: Sequence[list[range] | None]) -> list[range] | None:
+    return None if None in parts else [run for part in parts for run in part or ()]
 
 
 def listed(blocks: Iterable[NDArray], length: int, base_rows: int, is_complete: bool = False) -> Listed | OnDisk:

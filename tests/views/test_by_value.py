@@ -78,3 +78,9 @@ def test_flatten_indices_keeps_rows_and_identity():
     shuffled = numbers(9000).shuffle(0)
     flat = shuffled.flatten_indices()
     assert (ids(flat), flat.fingerprint, len(flat.cache_files)) == (ids(shuffled), shuffled.fingerprint, 1)
+
+
+@pytest.mark.parametrize("rare", [[], [7, None]])
+def test_unique_of_a_long_shuffle_keeps_the_order_of_first_appearance(rare):
+    dataset = Dataset.from_dict({"label": [0, 1, 2, 3] * 10_000 + rare}).shuffle(1)
+    assert dataset.unique("label") == list(dict.fromkeys(dataset["label"]))

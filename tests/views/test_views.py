@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import arrowset
 from arrowset import Dataset, concatenate_datasets
+from arrowset.read.shard_set import ShardSet
 from tests.support import ids, numbers, saved
 
 
@@ -63,7 +64,17 @@ def test_chains_of_views_equal_a_plain_list(tmp_path_factory, data):
     for each in (dataset, pickle.loads(pickle.dumps(dataset)), arrowset.load_from_disk(folder)):
         assert list(each) == [each[at] for at in range(len(each))] == rows
         assert each.__getitems__(list(range(len(rows)))[::-1]) == rows[::-1]
+        for start, stop in [sorted(data.draw(st.tuples(*[st.integers(0, len(rows))] * 2))) for _ in range(3)]:
+            assert each.with_format("arrow")[start:stop].to_pylist() == rows[start:stop]
+            assert each[start:stop] == {name: [row[name] for row in rows[start:stop]] for name in each.column_names}
         assert (each.fingerprint, each.column_names) == (dataset.fingerprint, dataset.column_names)
+
+
+def test_slices_of_joined_and_repeated_runs_need_no_gather(monkeypatch):
+    base = numbers(2000)
+    view = concatenate_datasets([base.skip(1000), base.take(700)]).repeat(3).skip(5)
+    monkeypatch.delattr(ShardSet, "take")
+    assert view[900:4000]["id"] == ([*range(1000, 2000), *range(700)] * 3)[905:4005]
 
 
 def test_a_long_chain_of_shuffles_stays_shallow_and_right():
