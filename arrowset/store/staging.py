@@ -41,6 +41,7 @@ class NewFile:
     def __init__(self, folder: WritableFolder, path: str) -> None:
         self.path, self.size, self.hash, self._location = path, 0, xxhash.xxh3_64(), folder.location
         self._behind: Future[int] | None = None
+        self._held: list[Any] = []
         with writing_to(self._location):
             self.stream = folder.start(path)
 
@@ -57,7 +58,8 @@ class NewFile:
 
         self.wait()
         thread = ThreadPoolExecutor(1, "arrowset-write")
-        self.size, self._behind = self.size + size, thread.submit(self._write, pieces)
+        self._held = list(pieces)
+        self.size, self._behind = self.size + size, thread.submit(self._write, self._held)
         return thread.shutdown(wait=False)
 
     def _write(self, pieces: Iterable[Any]) -> int:
@@ -72,6 +74,7 @@ class NewFile:
         behind, self._behind = self._behind, None
         if behind is not None:
             behind.result()
+            self._held.clear()  # Here: the allocator of pyarrow 21 does not reuse what another thread frees.
 
 
 class Staging:
