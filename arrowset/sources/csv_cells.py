@@ -103,13 +103,16 @@ def _with_python(
         texts = (text for block in blocks for text in io.StringIO(block.decode(), newline=""))
         for number, text in enumerate(texts, first_line + 1):
             starts_row = number == line  # Inside quotes, a line that looks like a comment is text.
-            yield "\n" if options.comment and starts_row and text.startswith(options.comment) else text
+            written.append("\n" if options.comment and starts_row and text.startswith(options.comment) else text)
+            yield written[-1]
 
     reader, width, line = csv.reader(lines(), strict=True, **layout.dialect), len(layout.names), 0
-    rows: list[list[str]] = []
+    rows: list[list[str | None]] = []
+    written: list[str] = []
     size = 0
     while True:
         line = first_line + reader.line_num + 1
+        written.clear()
         try:
             cells = next(reader, None)
         except csv.Error as error:
@@ -119,20 +122,29 @@ def _with_python(
             reading.broken(line, problem)
             continue
         if cells is None or size > BATCH_BYTES // 4:
-            yield [_text_column([row[at] or None for row in rows]) for at in range(width)]
+            yield [_text_column([row[at] for row in rows]) for at in range(width)]
             rows, size = [], 0
         if cells is None:
             return
         if len(cells) != width and not any(cell.strip(" \t\x1a") for cell in cells):
-            rows += [[""] * width] * (not options.skip_blank_lines)
+            rows += [[None] * width] * (not options.skip_blank_lines)
         elif len(cells) < width - _unnamed_at_end(layout) or any(cells[width:]):
             reading.broken(
                 line,
                 f"it has {len(cells)} cells but the header has {width}, split at {layout.dialect['delimiter']!r}.",
             )
         else:
-            rows.append(cells + [""] * (width - len(cells)))
+            rows.append(_with_nulls(cells, written, layout.dialect) + [None] * (width - len(cells)))
             size += sum(map(len, cells)) + 50 * width
+
+
+def _with_nulls(cells: list[str], written: list[str], dialect: dict[str, Any]) -> list[Any]:
+    """Make empty cells null, unless they are quoted. With each pair of quotes doubled, those are no longer empty."""
+    if all(cells):
+        return cells
+    pair, text = 2 * dialect["quotechar"], "".join(written)
+    marked = next(csv.reader([text.replace(pair, 2 * pair)], **dialect)) if pair in text else cells
+    return [cell if mark else None for cell, mark in zip(cells, marked)]
 
 
 def _text_column(cells: list[str | None]) -> pa.Array:

@@ -51,7 +51,8 @@ class Csv(CsvOptions):
             cells = dict(zip(layout.names, self._without_filler(columns, layout)))
             dropped += len(columns[0]) - len(cells[layout.names[0]])
             for name, written in list(zip(layout.names, layout.header or ()))[::-1]:  # Left by a trailing separator.
-                if written.strip() or not name.startswith("Unnamed") or arrays.list_lengths(cells[name]).any():
+                is_named = written.strip() or not name.startswith("Unnamed") or name in wanted
+                if is_named or arrays.list_lengths(cells[name]).any():
                     break
                 del cells[name]
             yield {
@@ -61,17 +62,19 @@ class Csv(CsvOptions):
             }
             rows += len(next(iter(cells.values())))
         if dropped:
-            announce(f"{file.name}: left out {dropped:,} empty rows or repeated headers. See skip_blank_lines=.")
+            announce(f"{file.name}: left out {dropped:,} empty or header rows. skip_blank_lines=False keeps them.")
 
     def _without_filler(self, columns: list[pa.Array], layout: Layout) -> list[pa.Array]:
         """Drop rows whose cells are all empty, and copies of the header where files were joined."""
-        if len(columns) < 2 or not len(columns[0]):
+        if len(columns) < 2 or not len(columns[0]) or not self.skip_blank_lines:
             return columns
         lengths = arrays.list_lengths(columns[0])
-        blank = np.flatnonzero(lengths == 0) if self.skip_blank_lines else lengths[:0]
-        for column in columns[1:]:
+        blank = np.flatnonzero(lengths == 0)
+        for column in columns:
             if len(blank):
                 blank = blank[arrays.list_lengths(column)[blank] == 0]
+            if len(blank) and not layout.has_numbers:  # Among text alone, a row of "" is a row of empty strings.
+                blank = blank[arrays.numbers_or_bits(column.is_null())[blank]]
         copies = np.flatnonzero(lengths == len(layout.header[0].encode())) if layout.header else lengths[:0]
         for column, name in zip(columns, layout.header or ()):
             if len(copies) and name:

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -67,6 +67,7 @@ class Layout(NamedTuple):
     header: list[str] | None  # As it is written.
     first_line: int  # How many lines come before the first row.
     decimal_comma: bool
+    has_numbers: bool  # Whether some column starts with nothing but numbers.
 
 
 class _Row(NamedTuple):
@@ -102,11 +103,18 @@ def layout_of(file: InputFile, head: str, options: CsvOptions) -> Layout | None:
     cells = [cell for row in rows for cell in row.cells] if dialect["delimiter"] == ";" else []
     decimal_comma = any(map(_DECIMAL_COMMA.fullmatch, cells)) and not any(map(_DECIMAL_POINT.fullmatch, cells))
     if options.header is None or (names and options.header == "infer"):
-        return Layout(dialect, list(names or map(str, range(len(rows[0].cells)))), None, skipped, decimal_comma)
+        names = names or list(map(str, range(len(rows[0].cells))))
+        return Layout(dialect, list(names), None, skipped, decimal_comma, _has_numbers(rows))
     if isinstance(options.header, int) and options.header >= len(rows):
         raise file.error(f"header={options.header}, but it has only {len(rows)} rows.")
-    header = rows[options.header if isinstance(options.header, int) else _header_position(file, rows)]
-    return Layout(dialect, list(names or _names(header.cells, options)), header.cells, header.end, decimal_comma)
+    header, *body = rows[options.header if isinstance(options.header, int) else _header_position(file, rows) :]
+    names = names or _names(header.cells, options)
+    return Layout(dialect, list(names), header.cells, header.end, decimal_comma, _has_numbers(body))
+
+
+def _has_numbers(rows: list[_Row]) -> bool:
+    columns = zip_longest(*(row.cells for row in rows))
+    return any(any(cells) and all(map(_is_number, filter(None, cells))) for cells in columns)
 
 
 def _rows(lines: list[str], dialect: dict[str, Any]) -> list[_Row]:

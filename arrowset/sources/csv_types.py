@@ -62,6 +62,9 @@ class Typer:
         self._decimal = options.decimal or ("," if decimal_comma or options.thousands == "." else ".")
         self._thousands = options.thousands or ("." if self._decimal == "," else None)
         self._no_number = _texts(_NO_NUMBER if options.keep_default_na else [""])
+        self._empty_is_text = not options.keep_default_na and options.na_values is None
+        self._with_comma: set[str] = set()
+        self._with_words: set[str] = set()
 
     def typed(self, name: str, cells: pa.Array, wanted: pa.Field | None) -> pa.Array:
         """Return the cells with the `wanted` type, or ready to be cast to it, or else with the type that they show."""
@@ -72,24 +75,29 @@ class Typer:
         if wanted is not None:
             return self._as_wanted(name, cells, wanted)
         if cells.null_count == len(cells):
-            return pa.nulls(len(cells))
+            return pa.nulls(len(cells), UNDECIDED if self._empty_is_text else None)
         head = self._cleaned(cells.slice(0, _PROBE))
         if head.null_count == len(head) or self._shown(head) is not None or _has_commas(head):
             cleaned = self._cleaned(cells)
             if cleaned.null_count == len(cleaned):
                 return pa.nulls(len(cells), UNDECIDED)
             if (values := self._shown(cleaned)) is not None:
-                if (
-                    self._is_guess
-                    and not pc.match_substring(cleaned, ",").true_count
-                    and pc.match_substring(cleaned, ".").true_count
-                ):
-                    raise AmbiguousNumber(next(cell for cell in cleaned.to_pylist() if cell and "." in cell))
+                self._require_no_bare_point(name, cleaned)
                 return values
-            if self._options.decimal is None and self._options.thousands is None and _has_commas(cleaned):
+            is_unsaid = self._options.decimal is None and self._options.thousands is None
+            if is_unsaid and name not in self._with_words and _has_commas(cleaned):
                 raise AmbiguousNumber(next(cell for cell in cleaned.to_pylist() if cell and "," in cell))
         self._explain(name, cells)
+        self._with_words.add(name)
         return self._text(cells)
+
+    def _require_no_bare_point(self, name: str, numbers: pa.Array) -> None:
+        """Where the decimal comma is a guess, a point marks thousands only in a column that has shown a comma."""
+        if self._is_guess and name not in self._with_comma:
+            if pc.match_substring(numbers, ",").true_count:
+                self._with_comma.add(name)
+            elif pc.match_substring(numbers, ".").true_count:
+                raise AmbiguousNumber(next(cell for cell in numbers.to_pylist() if cell and "." in cell))
 
     def _explain(self, name: str, cells: pa.Array) -> None:
         """Say so if a column stays text although most of its cells are numbers, as under a line of totals."""
@@ -101,7 +109,7 @@ class Typer:
                 announce(f"{self._file_name}: column {name!r} is kept as text, because of the cell {odd[0][:40]!r}.")
 
     def _text(self, cells: pa.Array) -> pa.Array:
-        if not self._options.keep_default_na and cells.null_count and self._options.na_values is None:
+        if self._empty_is_text and cells.null_count:
             cells = pc.fill_null(cells, "")
         return formulas.unescaped(cells) if self._options.unescape_formulas else cells
 

@@ -23,4 +23,5 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(TextReader.raw_blocks, "__defaults__", (200,))
     monkeypatch.setattr("arrowset.sources.reader.PIECE_BYTES", 1000)
     monkeypatch.setattr("arrowset.sources.file_job.PIECE_BYTES", 1000)
+    monkeypatch.setattr("arrowset.sources.csv_cells.BATCH_BYTES", 600)
     monkeypatch.setattr("arrowset.sources.json_files._PYTHON_BYTES", 50)

@@ -171,3 +171,36 @@ def test_numbers_that_stay_text_are_explained_and_comments_stay_out_of_quotes(lo
 def test_an_option_of_the_wrong_type_is_refused(load, option):
     with pytest.raises(arrowset.ArgumentTypeError, match=next(iter(option))):
         load("csv", "a,b\n1,2\n", **option)
+
+
+@pytest.mark.parametrize(
+    ("head", "filler", "tail", "options", "first", "middle"),
+    [
+        ("a,b,\n1,y,7\n", "1,x,\n", "", {"usecols": [2]}, [7], [None]),
+        ("a,b\n", 'x,""\n', "  \ny,\n", {}, ["x", ""], ["x", ""]),
+        ("a,b\n", 'x,""\n', "1,2,3\n", {"on_error": "skip"}, ["x", ""], ["x", ""]),
+        ("a,b\n", ",y\n", "x,y\n", {"keep_default_na": False}, ["", "y"], ["", "y"]),
+        ("a,b\n", ",y\n", "5,y\n", {"keep_default_na": False}, [None, "y"], [None, "y"]),
+        ("a;b\n1,5;y\n", "2.000;y\n", "", {}, [1.5, "y"], [2000.0, "y"]),
+        ("a,b\nword,y\n", '"1,5",y\n', "", {}, ["word", "y"], ["1,5", "y"]),
+    ],
+)
+@pytest.mark.parametrize("count", [3, 600])
+@pytest.mark.usefixtures("small_blocks")
+def test_rows_do_not_depend_on_where_batches_end(load, head, filler, tail, options, first, middle, count):
+    rows = [list(row.values()) for row in load("csv", head + filler * count + tail, **options)]
+    assert rows[0] == first
+    assert rows[1:count] == [middle] * (count - 1)
+
+
+@given(st.lists(st.tuples(*[st.none() | st.text('a ,"\n', max_size=3)] * 2).filter(lambda row: row != (None, None))))
+def test_both_parsers_tell_empty_strings_from_nulls(tmp_path_factory, pairs):
+    dataset = arrowset.Dataset.from_list([{"q": q, "r": r} for q, r in [("word", "word"), *pairs]])
+    dataset.to_csv(path := tmp_path_factory.mktemp("csv") / "out.csv")
+    for options in ({}, {"comment": "#"}):
+        assert arrowset.load_dataset("csv", data_files=path, split="train", header=0, **options)[:] == dataset[:]
+
+
+def test_rows_that_look_like_filler_can_be_kept(load):
+    assert load("csv", '"n","x"\n"1","a"\n"",""\n')[:] == {"n": [1], "x": ["a"]}
+    assert load("csv", "yes,no\nyes,no\n,\n", skip_blank_lines=False)[:] == {"yes": ["yes", None], "no": ["no", None]}
