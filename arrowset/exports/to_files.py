@@ -18,7 +18,7 @@ from arrowset.store.locations import is_url, location_text
 from arrowset.store.staging import writing_to
 from arrowset.views.rows import Rows, scan
 
-_COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+_COMPRESSORS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 
 
 def export(kind: str, rows: Rows, target: Any, storage_options: Mapping[str, Any] | None, **options: Any) -> int:
@@ -26,7 +26,8 @@ def export(kind: str, rows: Rows, target: Any, storage_options: Mapping[str, Any
     write = importlib.import_module(f"arrowset.exports.{kind}_file").write
     for tuning in ("num_proc", *(("batch_size",) if kind != "parquet" else ())):
         options.pop(tuning, None)
-    with _opened(target, storage_options) as stream, Progress("Exporting", rows.num_rows) as progress:
+    opened = _opened(target, storage_options, compress=kind != "parquet")  # Parquet compresses inside the file.
+    with opened as stream, Progress("Exporting", rows.num_rows) as progress:
 
         def tables() -> Iterator[Any]:
             for _, table in scan(rows):
@@ -55,21 +56,22 @@ class _Counter:
 
 
 @contextmanager
-def _opened(target: Any, storage_options: Mapping[str, Any] | None) -> Iterator[IO[bytes]]:
+def _opened(target: Any, storage_options: Mapping[str, Any] | None, compress: bool) -> Iterator[IO[bytes]]:
     if hasattr(target, "write"):
         if hasattr(target, "encoding"):
             raise ArgumentTypeError("Open the file in binary mode, with 'wb'.")
         yield target
         return
     location = location_text(target)
-    if (ending := os.path.splitext(location)[1].lower()) in (".zip", ".zst", ".lz4"):
+    ending = os.path.splitext(location)[1].lower()
+    if ending == ".zip" or (compress and ending in (".zst", ".zstd", ".lz4")):
         raise ArgumentError(f"Exports cannot be compressed as {ending}. Use one of {', '.join(_COMPRESSORS)}.")
     path = cache.temporary_folder().name("export") if is_url(location) else os.path.realpath(location)
     with writing_to(os.path.dirname(path)), ExitStack() as stack:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         is_device = os.path.exists(location) and not os.path.isfile(location)
         stream = stack.enter_context(open(location, "wb") if is_device else replacing(path))  # noqa: SIM115
-        if compressor := _COMPRESSORS.get(ending):
+        if compress and (compressor := _COMPRESSORS.get(ending)):
             stream = stack.enter_context(importlib.import_module(compressor).open(stream, "wb"))
         yield stream
     if is_url(location):

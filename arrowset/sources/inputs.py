@@ -71,7 +71,7 @@ class InputFile:
         return self.member is None and not self.compression
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self, decompress: bool = True) -> Iterator[IO[bytes]]:
         with ExitStack() as stack:
             stream: Any
             if is_url(self.location):
@@ -82,11 +82,11 @@ class InputFile:
                 stream = stack.enter_context(open(self.location, "rb"))
             if self.member is not None:
                 stream = stack.enter_context(stack.enter_context(zipfile.ZipFile(stream)).open(self.member))
-            if self.compression == ".xz":
+            if decompress and self.compression == ".xz":
                 import lzma
 
                 stream = stack.enter_context(lzma.open(stream))
-            elif self.compression:
+            elif decompress and self.compression:
                 stream = stack.enter_context(
                     io.BufferedReader(pa.CompressedInputStream(stream, _ARROW_CODECS[self.compression]))
                 )
@@ -95,8 +95,12 @@ class InputFile:
     @contextmanager
     def open_seekable(self) -> Iterator[Any]:
         """Open for a reader that jumps about. What is compressed is unpacked into a temporary file first."""
-        with self.open() as stream:
-            if self.is_plain and stream.seekable():
+        decompress = bool(self.compression)
+        if decompress:
+            with self.open(False) as stream:  # A name such as "a.parquet.gzip" often tells of the codec inside.
+                decompress = stream.read(4) != b"PAR1"
+        with self.open(decompress) as stream:
+            if self.member is None and not decompress and stream.seekable():
                 yield stream
                 return
             import shutil

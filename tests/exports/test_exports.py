@@ -1,5 +1,6 @@
 import csv
 import datetime
+import gzip
 import io
 import json
 
@@ -68,3 +69,12 @@ def test_json_lines_are_what_python_would_write(table, force_ascii):
     Dataset.from_arrow(table).to_json(buffer := io.BytesIO(), force_ascii=force_ascii)
     options = {"ensure_ascii": force_ascii, "separators": (",", ":"), "default": as_text}
     assert buffer.getvalue().decode() == "".join(json.dumps(row, **options) + "\n" for row in table.to_pylist())
+
+
+@pytest.mark.parametrize("ending", ["gz", "gzip", "zst"])
+def test_a_parquet_name_may_tell_of_the_codec_inside(tmp_path, ending):
+    arrowset.Dataset.from_dict({"id": [1, 2]}).to_parquet(path := tmp_path / f"rows.parquet.{ending}")
+    assert path.read_bytes().startswith(b"PAR1")
+    assert arrowset.load_dataset("parquet", data_files=path, split="train")[:] == {"id": [1, 2]}
+    (wrapped := tmp_path / "wrapped.parquet.gz").write_bytes(gzip.compress(path.read_bytes()))
+    assert arrowset.load_dataset("parquet", data_files=wrapped, split="train")[:] == {"id": [1, 2]}
