@@ -23,7 +23,7 @@ from arrowset.pipeline.results import Result, run_jobs
 from arrowset.sources import in_memory
 from arrowset.store.files import checksum, digest
 from arrowset.store.folder import MemoryFolder
-from arrowset.store.locations import open_folder
+from arrowset.store.locations import open_folder, split_at
 from arrowset.store.manifest import DEFAULT_SPLIT
 from arrowset.store.splits import schema_digest
 from arrowset.values import stock_loader, types
@@ -58,6 +58,9 @@ class Dataset:
             raise ArgumentTypeError("Make a Dataset with Dataset.from_dict, Dataset.from_arrow or the like.")
         self._view, self._rows, self._length = view, view.rows, view.rows.num_rows
         self._format = form or Format.restored(view.notes.get("format"))
+
+    def __init_subclass__(cls) -> None:
+        raise ArgumentTypeError("Bulk reads would bypass a subclass. Use with_transform, or wrap the Dataset.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self._view, self._format)
@@ -472,6 +475,8 @@ class Dataset:
         Shards that it keeps whole are hard-linked, unless a size or a number of shards is asked for. Nothing that it
         dropped is saved. `mode`, `split` and `part` are as for `Writer`.
         """
+        if split is None and part is None and (found := split_at(dataset_path, storage_options)):
+            dataset_path, split = found
         scope, name = scope_of(split)
         destination = Destination(open_folder(dataset_path, storage_options), mode, scope, part)
         writer.save({name: (self._saved_view(), writer.sharding(max_shard_size, num_shards))}, destination)

@@ -13,7 +13,7 @@ from arrowset.errors import ArgumentError, DatasetNotFoundError, one_of
 from arrowset.pipeline.results import opened
 from arrowset.sources import huggingface_folder
 from arrowset.store import files, versions
-from arrowset.store.locations import is_url, location_text, open_folder, without_credentials
+from arrowset.store.locations import is_url, location_text, open_folder, split_at, without_credentials
 from arrowset.store.parts import natural_order
 from arrowset.values.features import declared_fields
 
@@ -42,7 +42,10 @@ def load_from_disk(
             manifest = versions.resolve(folder, version)
         except DatasetNotFoundError:
             if not (folder.exists(huggingface_folder.STATE) or folder.exists(huggingface_folder.SPLITS)):
-                raise
+                if (split := split_at(location, storage_options)) is None:
+                    raise
+                found[location] = load_from_disk(split[0], version, storage_options, cache_dir, stage=stage)[split[1]]
+                continue
             if version is not None or stage:
                 raise ArgumentError(
                     f"{folder.location} was saved by `datasets`, so it has no versions and cannot be staged. Save it "

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-from arrowset.errors import ArgumentError, ArgumentTypeError
+from arrowset.errors import ArgumentError, ArgumentTypeError, ArrowsetError
+from arrowset.store import files, versions
 from arrowset.store.folder import VersionedFolder
 from arrowset.store.local import LocalFolder
 
@@ -41,6 +43,18 @@ def open_folder(
 
         return StagedFolder(location, cache_dir)
     return LocalFolder(location, single_writer=single_writer)
+
+
+def split_at(path: Any, storage_options: Mapping[str, Any] | None) -> tuple[str, str] | None:
+    """Return a dataset's location and a split, if `path` is that split's name under it, where `datasets` keeps one."""
+    parent, name = os.path.split(location_text(path).rstrip("/" + os.sep))
+    if not parent.endswith(":"):  # Above a bucket.
+        with suppress(OSError, ArrowsetError):
+            manifest = versions.latest(open_folder(parent or os.curdir, storage_options))
+            if manifest is not None and manifest.is_dict and name in manifest.splits:
+                is_own_dataset = open_folder(path, storage_options).list(files.METADATA)
+                return None if is_own_dataset else (parent or os.curdir, name)
+    return None
 
 
 def without_credentials(location: str) -> str:

@@ -189,3 +189,13 @@ def test_a_glob_of_datasets_opens(place):
     for part in range(2):
         numbers(1, part).save_to_disk(f"{place.path}/part{part}", **place.options)
     assert ids(arrowset.load_from_disk(f"{place.path}/part*", **place.options)) == [0, 1]
+
+
+def test_a_split_is_read_and_replaced_as_if_it_were_a_subfolder(place):
+    place.save(arrowset.DatasetDict(train=numbers(2), test=numbers(1, 5)))
+    assert ids(arrowset.load_from_disk(f"{place.path}/test/", **place.options)) == [5]
+    numbers(1, 9).save_to_disk(f"{place.path}/train", **place.options)
+    assert {name: ids(split) for name, split in place.load_from_disk().items()} == {"train": [9], "test": [5]}
+    assert ids(arrowset.load_from_disk(f"{place.path}/train", 1, **place.options)) == [0, 1]
+    with pytest.raises(arrowset.DatasetNotFoundError):
+        arrowset.load_from_disk(f"{place.path}/validation", **place.options)

@@ -179,3 +179,8 @@ def test_a_dataset_dict_has_the_same_verbs_and_is_saved_in_one_commit(tmp_path):
     assert len(arrowset.history(tmp_path)) == 1
     with pytest.raises(KeyError, match="Choose one of"):
         loaded[0]
+
+
+def test_a_subclass_is_refused_and_not_bypassed():
+    with pytest.raises(arrowset.ArgumentTypeError, match="with_transform"):
+        type("Augmented", (Dataset,), {})
