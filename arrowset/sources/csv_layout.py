@@ -119,7 +119,7 @@ def _has_numbers(rows: list[_Row]) -> bool:
 
 def _rows(lines: list[str], dialect: dict[str, Any]) -> list[_Row]:
     reader = csv.reader(lines, **dialect)
-    return list(islice((row for cells in reader if (row := _Row(cells, reader.line_num)).filled), _SAMPLE_ROWS))
+    return list(islice((_Row(cells, reader.line_num) for cells in reader if any(map(str.strip, cells))), _SAMPLE_ROWS))
 
 
 def _separator(file: InputFile, lines: list[str], dialect: dict[str, Any]) -> str:
@@ -135,8 +135,10 @@ def _separator(file: InputFile, lines: list[str], dialect: dict[str, Any]) -> st
             return (False, False, 0, False, False)
         return fits_most, fits_header, count, separator == "\t", separator == ";" and width > 1
 
-    best = max(_SEPARATORS, key=score)
-    return best if any(score(best)) else "\t" if file.extension in (".tsv", ".tab") else ","
+    text = "".join(lines)
+    scores = {separator: score(separator) for separator in _SEPARATORS if separator in text}
+    best = max(scores, key=scores.__getitem__, default=",")
+    return best if any(scores.get(best, ())) else "\t" if file.extension in (".tsv", ".tab") else ","
 
 
 def _is_number(cell: str) -> bool:
