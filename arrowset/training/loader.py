@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING, Any
 
 from arrowset.dataset import Dataset
@@ -21,7 +21,7 @@ from arrowset.views.permutation import key_for
 if TYPE_CHECKING:
     from arrowset.training.workers import Workers
 
-_HANDOVER_BYTES = 2**20  # Passing work between threads costs as much as a small gather, so several batches go at once.
+_HANDOVER_BYTES = 2**22  # Passing work between threads costs as much as a small gather, so several batches go at once.
 
 
 class Loader:
@@ -105,7 +105,8 @@ class Loader:
 
         fitting = int(_HANDOVER_BYTES / max(self._rows.row_bytes * self.batch_size, 1))
         size, indices = min(max(fitting, 1), 16) if self._prefetch else 1, enumerate(epoch.batches())
-        groups = iter(lambda: list(islice(indices, size)), [])
+        sizes = chain([1], repeat(size))  # The first batch waits for no other.
+        groups = iter(lambda: list(islice(indices, next(sizes))), [])
         with ThreadPoolExecutor(1, "arrowset-loader") as thread:
             results = _in_order((thread.submit(gathered, group) for group in groups), self._prefetch)
             ready = (future.result() for future in results) if self._prefetch else map(gathered, groups)

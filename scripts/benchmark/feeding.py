@@ -47,11 +47,13 @@ def target_11():
         warm(path := data.litdata(ROWS))
         return litdata.StreamingDataLoader(litdata.StreamingDataset(path, shuffle=True), batch_size=256)
 
-    warm(data.ours(ROWS, 10))
-    dataset = arrowset.load_from_disk(data.ours(ROWS, 10)).select_columns(COLUMNS)
+    def with_arrowset():
+        warm(path := data.ours(ROWS, 10))
+        return arrowset.Loader(arrowset.load_from_disk(path).select_columns(COLUMNS), 256, shuffle=True, format="torch")
+
     in_bulk = {"sampler": BatchSampler(RandomSampler(range(ROWS)), 256, False), "batch_size": None}
     contenders = {
-        "arrowset": partial(epoch, lambda: arrowset.Loader(dataset, 256, shuffle=True, format="torch"), True),
+        "arrowset": partial(epoch, with_arrowset, True),
         "datasets": partial(epoch, lambda: stock("datasets", **in_bulk), False),
         "LitData": partial(epoch, with_litdata, False),
     }
