@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 
 from arrowset.errors import ArrowsetError
+from arrowset.training.orders import Order
 from arrowset.training.sampler import Epoch
 from arrowset.values.arrays import Ints
 from arrowset.views.rows import Rows
@@ -38,8 +39,8 @@ class Lookahead:
             self._thread.submit(self._prefetch, rows)
 
     def _next_batches(self) -> tuple[int, Ints] | None:
-        """For an order without long runs, only downloads are worth starting early."""
-        if not self._through_cache:
+        """For an order without windows. If its rows are scattered, only downloads are worth starting early."""
+        if not (self._through_cache or type(self._epoch.order) is Order):
             return None
         first, self._next_step = self._next_step, self._next_step + _STEPS_FETCHED_AHEAD
         batches = islice(self._epoch.batches(first, _STEPS_FETCHED_AHEAD), _STEPS_FETCHED_AHEAD)
