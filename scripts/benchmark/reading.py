@@ -150,7 +150,7 @@ def same_columns(a, b):
 def random_reads(target, job, kind, goals, sources, **more):
     """Each peer reads from 10 shards, where it is fastest.
 
-    One reader is measured at a time, right after its files are read again: a kernel may drop pages that sit idle.
+    The readers take turns, each right after its files are read again: a kernel may drop pages that sit idle.
     """
     columns, random = list(data.RECORDS[kind][0]), np.random.default_rng(0)
     form = None if kind == "text" else "numpy"
@@ -176,15 +176,18 @@ def random_reads(target, job, kind, goals, sources, **more):
             spent, count = spent + timed(partial(all, map(read, keys)))[0], count + len(keys)
         return spent / count
 
-    probe, results, seconds = draw()[0], [], dict.fromkeys(readers)
-    for name in filter(installed, readers):
-        write, make = readers[name]
-        read = make(path := write())
-        warm(path)
-        pace(read, 2)
-        seconds[name] = statistics.median(pace(read, 0.15) for _ in range(9))
-        results.append(read(probe))
-        assert same_columns(results[0], results[-1]), f"{name} gave another result than arrowset"
+    paths = {name: write() for name, (write, _) in readers.items() if installed(name)}
+    reads, probe = {name: readers[name][1](path) for name, path in paths.items()}, draw()[0]
+
+    def turn(name):
+        warm(paths[name])
+        pace(reads[name], 0.7)
+        return statistics.median(pace(reads[name], 0.1) for _ in range(3)), reads[name](probe)
+
+    turns = {name: partial(turn, name) for name in readers}
+    first = turns.pop(next(iter(sources)))
+    ours, seconds = race({"arrowset": first} | turns, 5, same_columns)
+    seconds[next(iter(sources))] = ours
     peers = {name: seconds[name] for name in seconds if name not in sources}
     return [Row(target, f"{job}: {name}", seconds[name], peers, goals) for name in sources]
 

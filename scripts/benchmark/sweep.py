@@ -17,7 +17,7 @@ import data
 import numpy as np
 import pyarrow as pa
 from data import ROWS, WORK
-from measuring import duration, installed, timed, times
+from measuring import duration, installed, timed, times, warm
 
 import arrowset
 
@@ -151,6 +151,7 @@ def opened(name, rows, view="plain"):
     """The same view in each library."""
     libraries = [importlib.import_module(library) for library in ("arrowset", "datasets") if installed(library)]
     paths = [swept("datasets" if view == "`datasets` folder" else lib.__name__, name, rows) for lib in libraries]
+    warm(*paths)
     return [(lib, VIEWS[view](lib, lib.load_from_disk(path))) for lib, path in zip(libraries, paths)]
 
 
