@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from arrowset.read.gather import Node, RowReader, node_for
+from arrowset.read.gather import Node, node_for
+from arrowset.read.row_readers import RowReader, row_reader
 from arrowset.values import arrays, types
 from arrowset.values.arrays import Column, Ints
 from arrowset.values.cast import cast_column
@@ -53,7 +54,7 @@ class MappedColumn:
 
         def converting(node: Node) -> RowReader:
             if node.kind == field.type and not any(map(types.has_images, (field, field.with_type(node.kind)))):
-                return node.reader()
+                return row_reader(node)
             return lambda batch, row: convert(cast_column(node.take(np.array([batch]), np.array([row])), field))[0]
 
         readers, node_of = [converting(node) for node in self.nodes], self.node_of
