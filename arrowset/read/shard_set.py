@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import groupby
@@ -183,16 +182,13 @@ class ShardSet:
 
     def slice(self, start: int, stop: int, columns: Sequence[int], fields: Sequence[pa.Field]) -> list[Column]:
         """Return consecutive rows, which share the memory of their shards unless mappings are scarce."""
-        bounds, parts = self.catalog.bounds, []
-        batches = range(bisect_right(bounds, start) - 1, bisect_right(bounds, stop - 1))
+        cuts, parts = arrays.cut_at(self.catalog.bounds, start, stop), []
         if self.room is not None:
-            self._keep_ahead(start, stop, batches)
-        for batch in batches:
-            first = max(start - bounds[batch], 0)
-            count = min(stop, bounds[batch + 1]) - bounds[batch] - first
+            self._keep_ahead(start, stop, range(cuts[0][0], cuts[-1][0] + 1))
+        for batch, first, end in cuts:
             try:
                 opened = self.arena.opened.get(batch) or self._kept_open(batch)
-                pieces = [opened.slice(column, first, count) for column in columns]
+                pieces = [opened.slice(column, first, end - first) for column in columns]
             except Damage as damage:
                 raise self.damaged(damage, batch) from None
             if pool.is_tight or self.room is not None:

@@ -7,6 +7,7 @@ times longer than opening a dataset.
 from __future__ import annotations
 
 import itertools
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -141,6 +142,12 @@ def make_struct(kind: pa.DataType, length: int, fields: list[pa.Array], valid: M
 def spread(array: pa.Array, valid: Mask) -> pa.Array:
     """Place the rows of `array` where `valid` is true, with nulls between."""
     return array.take(from_numpy(np.cumsum(valid) - 1, valid))
+
+
+def cut_at(bounds: Sequence[int], start: int, stop: int) -> list[tuple[int, int, int]]:
+    """Cut a run of rows into the parts that start at `bounds`. Return each part's number, and the run within it."""
+    numbers = range(bisect_right(bounds, start) - 1, bisect_right(bounds, stop - 1))
+    return [(at, max(start - bounds[at], 0), min(stop, bounds[at + 1]) - bounds[at]) for at in numbers]
 
 
 def expand(starts: NDArray, lengths: NDArray) -> Ints:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate, groupby
 
@@ -39,11 +38,7 @@ class Concatenated(Rows):
         return [arrays.scatter(part, places, field.type) for part, field in zip(parts, self.schema)]
 
     def slice(self, start: int, stop: int) -> list[Column]:
-        starts = self.starts.tolist()
-        parts = [
-            self.children[at].slice(max(start - starts[at], 0), min(stop, starts[at + 1]) - starts[at])
-            for at in range(bisect_right(starts, start) - 1, bisect_right(starts, stop - 1))
-        ]
+        parts = [self.children[at].slice(*run) for at, *run in arrays.cut_at(self.starts.data, start, stop)]
         return arrays.chain_each(parts, self.schema)
 
     def project(self, schema: pa.Schema, sources: Sequence[int | None]) -> Rows:

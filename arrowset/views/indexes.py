@@ -195,15 +195,12 @@ class Joined(Index):
         return self.firsts.item(number) + (within * step if step else self.pieces[number].at(within))  # type: ignore[no-any-return]
 
     def runs(self, start: int, stop: int) -> list[range] | None:
-        starts = self.starts.data
-        numbers = range(bisect_right(starts, start) - 1, bisect_right(starts, stop - 1))
-
-        def of_piece(number: int) -> list[range] | None:
-            first, shift = starts[number], self.shifts[number]
-            runs = self.pieces[number].runs(max(start - first, 0), min(stop, starts[number + 1]) - first)
+        def of_piece(number: int, first: int, end: int) -> list[range] | None:
+            runs, shift = self.pieces[number].runs(first, end), self.shifts[number]
             return runs and [range(run.start + shift, run.stop + shift) for run in runs]
 
-        return _together(list(map(of_piece, numbers))) if _are_long(len(numbers), stop - start) else None
+        cuts = arrays.cut_at(self.starts.data, start, stop)
+        return _together([of_piece(*cut) for cut in cuts]) if _are_long(len(cuts), stop - start) else None
 
     def files(self) -> Iterator[tuple[Folder, File]]:
         return (file for piece in self.pieces for file in piece.files())
