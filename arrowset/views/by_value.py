@@ -54,7 +54,7 @@ def unique_values(rows: Rows, name: str) -> list[Any]:
 
 
 def _distinct(column: Rows) -> pa.Array:
-    if isinstance(column, Indexed) and column.index.is_complete and _PROBE < column.num_rows >= column.base.num_rows:
+    if isinstance(column, Indexed) and column.index.is_complete and column.num_rows > _PROBE:
         # Reading the base in order is quicker, and the first rows of a shuffle usually show every label already.
         early = column.slice(0, _PROBE)[0].unique()
         if len(early) < _PROBE // 8 and len(early) == len(_distinct(column.base)):
